@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from string import Formatter
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -14,8 +15,12 @@ from agentir.storage import StrPath
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
-Context = Literal["query", "reasoning"]
+CONTEXTS = ("query", "question", "queries", "history", "documents", "reasoning", "question-reasoning")
+TEMPLATE_FIELDS = ("query", "reasoning", "question", "queries", "history", "documents")
+
 Mode = Literal["dense", "bm25", "hybrid"]
+ToolSet = Literal["search", "shell", "grep", "pull"]
+Level = Literal["L0", "L1", "L2", "L3", "L4"]
 
 
 def _path_as_text(value: Any) -> Any:
@@ -35,6 +40,22 @@ def _check_url(url: str) -> str:
     return url
 
 
+def _check_context(context: str) -> str:
+    if "{" not in context and context not in ("auto", *CONTEXTS):
+        raise ValueError(f"'{context}' is not a context or a template. {suggest(context, ('auto', *CONTEXTS))}")
+    for _, field, form, conversion in Formatter().parse(context):
+        if field is not None and (field not in TEMPLATE_FIELDS or form or conversion):
+            raise ValueError(f"a template takes only plain fields, not {{{field}}}. {suggest(field, TEMPLATE_FIELDS)}")
+    if "{" in context and "query" not in template_fields(context):
+        raise ValueError("a template needs the field {query}.")
+    return context
+
+
+def template_fields(template: str) -> list[str]:
+    return [field for _, field, _, _ in Formatter().parse(template) if field]
+
+
+Context = Annotated[str, AfterValidator(_check_context)]  # a name in CONTEXTS, or a template
 Url = Annotated[str, AfterValidator(_check_url)]
 Source = Annotated[str, BeforeValidator(_path_as_text)]
 Sources = Annotated[list[Source], BeforeValidator(_as_list)]
@@ -65,7 +86,7 @@ class ReadConfig(Section):
 
 
 class EncoderConfig(Section):
-    context: Context = "reasoning"
+    context: Context = "auto"
     query_prefix: str | None = None
     document_prefix: str | None = None
     pooling: Literal["mean", "cls", "lasttoken"] | None = None
@@ -73,7 +94,7 @@ class EncoderConfig(Section):
     document_tokens: Annotated[int, Field(ge=16)] | None = None
     batch_tokens: Count | None = None
     device: str | None = None
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
@@ -81,6 +102,15 @@ class EncoderConfig(Section):
 class PassageConfig(Section):
     words: Count | None = None
     overlap: float = Field(default=0.15, ge=0, le=0.5)
+
+
+class VectorConfig(Section):
+    kind: str = "auto"
+    memory_gb: Positive | None = None
+    recall: float = Field(default=0.97, gt=0, le=1)
+    file: Source | None = None
+    check_file: bool = True
+    ray: str | None = None
 
 
 class Bm25Config(Section):
@@ -108,6 +138,12 @@ class LlmConfig(Section):
 
 
 class AgentConfig(Section):
+    tools: ToolSet = "search"
+    task: Literal["answer", "rank"] = "answer"
+    level: Level | None = None
+    command: str | None = None
+    command_seconds: Positive = 1800
+    pull_documents: int = Field(default=300, ge=1, le=10_000)
     dialect: Literal["native", "tongyi", "search-r1"] = "native"
     prompt: str | None = None
     show_example: bool = False
@@ -120,6 +156,37 @@ class AgentConfig(Section):
     concurrency: int = Field(default=8, ge=1, le=1024)
     token_budget: Count | None = None
     limit: Count | None = None
+
+
+class LevelConfig(Section):
+    l1_characters: Count = 50_000
+    l2_characters: Count = 20_000
+    total_characters: Count = 240_000
+    kept_turns: Count = 12
+    summary_characters: Count = 200_000
+    kept_tokens: Count = 20_000
+
+
+class ShellConfig(Section):
+    seconds: Positive = 30
+    output_lines: Count = 2000
+    output_bytes: Count = 50_000
+    memory_mb: int = Field(default=2048, ge=64)
+    scratch_mb: Count = 512
+    processes: int = Field(default=64, ge=8)
+    unsandboxed: bool = False
+
+
+class ServeConfig(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    token_env: str | None = None
+    body_bytes: Count = 4_000_000
+    max_k: Count = 1000
+    queue: Count = 1024
+    batch: Count = 32
+    log: Source | None = None
+    files: bool = False
 
 
 class RankConfig(Section):
@@ -147,6 +214,18 @@ class TrainConfig(Section):
     warmup_share: float = Field(default=0.1, ge=0, lt=1)
     hard_negatives: int = Field(default=7, ge=0)
     validation_share: float = Field(default=0.1, gt=0, lt=1)
+    drop_parts: float = Field(default=0.2, ge=0, lt=1)
+    accumulation: Count = 1
+    cache_gradients: bool = False
+    checkpoint_layers: bool = False
+    full_softmax: int = Field(default=200_000, ge=0)
+    lora_rank: Count | None = None
+    lora_alpha: Positive = 64
+    lora_dropout: float = Field(default=0.1, ge=0, lt=1)
+    lora_modules: Annotated[list[str], BeforeValidator(_as_list)] = []
+    lora_save: Literal["adapter", "merged"] = "adapter"
+    checkpoint_steps: Count = 200
+    loggers: Annotated[list[str], BeforeValidator(_as_list)] = []
 
     @property
     def rows_per_batch(self) -> int:
@@ -156,13 +235,25 @@ class TrainConfig(Section):
 
 class SearchConfig(Section):
     mode: Mode = "hybrid"
+    fusion: Literal["auto", "fixed", "learned"] = "auto"
     bm25_weight: float = Field(default=0.3, ge=0)
+    skip_seen: bool = False
     rerank: Literal["cross-encoder", "llm"] | None = None
     rerank_depth: Count = 20
     rewrite: bool = False
     remote: Url | None = None
     remote_protocol: Literal["agentir", "search-r1", "browsecomp-plus"] = "agentir"
     remote_key_env: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_weight_means_fixed_fusion(cls, values: Any) -> Any:
+        return {"fusion": "fixed"} | values if isinstance(values, dict) and "bm25_weight" in values else values
+
+    @property
+    def extras(self) -> list[str]:
+        """The names of what is wrapped around the first stage."""
+        return ["rewriting"] * self.rewrite + [f"{self.rerank} reranking"] * bool(self.rerank)
 
 
 class EvalConfig(Section):
@@ -185,12 +276,16 @@ class Config(Section):
     read: ReadConfig = ReadConfig()
     encoder: EncoderConfig = EncoderConfig()
     passages: PassageConfig = PassageConfig()
+    vectors: VectorConfig = VectorConfig()
     bm25: Bm25Config = Bm25Config()
     synth: SynthConfig = SynthConfig()
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
     eval: EvalConfig = EvalConfig()
     agent: AgentConfig = AgentConfig()
+    levels: LevelConfig = LevelConfig()
+    shell: ShellConfig = ShellConfig()
+    serve: ServeConfig = ServeConfig()
     rank: RankConfig = RankConfig()
     llm: LlmConfig = LlmConfig()
     helper: LlmConfig = LlmConfig()
@@ -224,6 +319,9 @@ class Config(Section):
             self.chat_settings("helper").identity if uses_llm else None,
         ]
 
+    def changed(self, changes: Mapping[str, Any]) -> "Config":
+        return _validate(merge(self.model_dump(exclude_unset=True), changes), "")
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
         """Fill in the settings that the user did not give."""
         return Config.model_validate(merge(defaults, self.model_dump(exclude_unset=True)))
@@ -245,7 +343,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals or not key:
             raise AgentIRError(f"--set {assignment}: write it as key=value, such as train.epochs=3.")
         # Plain values skip YAML, which would read the prefix "query: " as a mapping.
-        value: Any = _parse_yaml(text, f"--set {key}") if text == "null" or text.startswith(("[", "{")) else text
+        is_yaml = text == "null" or (text.startswith(("[", "{")) and key != "encoder.context")
+        value: Any = _parse_yaml(text, f"--set {key}") if is_yaml else text
         for name in reversed(key.split(".")):
             value = {name: value}
         settings = merge(settings, value)

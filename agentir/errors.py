@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 from typing import Literal
 
 
@@ -19,6 +21,15 @@ class ServiceError(AgentIRError):
 
 class ToolError(Exception):
     """A malformed tool call. The message goes back to the model."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise AgentIRError(
+            f"This needs {error.name or module}. Install agentir's `{extra}` extra: pip install '.[{extra}]' in its folder."
+        ) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

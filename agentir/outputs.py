@@ -14,8 +14,8 @@ Kind = Literal["index", "run", "rollout", "export"]
 
 # What each kind of folder may write or remove.
 _NAMES: dict[Kind, str] = {
-    "index": r"index\.json|(documents|vectors|bm25)-(draft|[0-9a-f]{16}).*",
-    "run": r"(base-)?index|model|checkpoints|live|replies|rows\.jsonl|report\.html|"
+    "index": r"index\.json|(documents|vectors|bm25|catalog|faiss)-(draft|[0-9a-f]{16}).*",
+    "run": r"(base-)?index|model|checkpoints|live|replies|tensorboard|rows\.jsonl|report\.(html|md|csv)|"
     r"(report|retriever|stages|usage)\.json",
     "rollout": r"episodes|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
     "export": r"runs|evaluation_summary\.json",

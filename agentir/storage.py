@@ -49,6 +49,26 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def share(path: Path, folder: Path) -> Path:
+    """Put a file or folder that never changes into `folder` too, by hard link where the file system allows."""
+    target = folder / path.name
+    if target.parent.resolve() == path.parent.resolve():
+        return target
+    if path.is_dir():
+        target.mkdir(exist_ok=True)
+        for child in path.iterdir():
+            share(child, target)
+    elif not (target.exists() and target.samefile(path)):
+        draft = target.with_name(f".{target.name}.draft")
+        draft.unlink(missing_ok=True)
+        try:
+            os.link(path, draft)
+        except OSError:
+            shutil.copyfile(path, draft)
+        draft.replace(target)
+    return target
+
+
 def write_json(path: Path, value: Any) -> None:
     with atomic_file(path) as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")

@@ -8,11 +8,11 @@ from statistics import fmean
 
 from agentir.formats.join import QuestionBook
 from agentir.formats.questions import read_questions
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 
 
 def main(rows: str, questions: str) -> None:
-    book, examples = QuestionBook(read_questions(questions)), read_rows(rows).examples
+    book, examples = QuestionBook(read_questions(questions)), list(RowSource(rows))
     labelled = [(example, book.join(example.trajectory).evidence) for example in examples]
     shares: dict[str, list[float]] = {
         "best positive is gold": [max(e.positives, key=e.positives.__getitem__) in gold for e, gold in labelled],

@@ -11,7 +11,7 @@ from scripted import Fault, reply
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 from agentir.retrieval.rankers import parse_ranking
 
 
@@ -51,7 +51,7 @@ def synth(tmp_path, demo, demo_index, llm):
     def call(oracle="llm", **settings):
         inputs = {"logs": logs, "questions": demo["questions"], "index": demo_index, "llm": llm}
         result = agentir.synthesize(out=out, synth={"oracle": oracle}, **inputs, **settings)
-        return read_rows(str(out)).examples, result
+        return list(RowSource(str(out))), result
 
     call.question = question
     return call
@@ -180,7 +180,7 @@ def test_run_without_logs_is_live_dr_synth(tmp_path, cli, demo, server, document
     command = ["run", "--corpus", demo["corpus"], "--questions", write_jsonl(tmp_path / "q.jsonl", questions.values())]
     command += ["--model", tiny_model, "--llm", server.url, "--llm-model", "m", "--out", tmp_path / "run"]
     report = cli(*command, "--json").json
-    rows = read_rows(str(tmp_path / "run/rows.jsonl")).examples
+    rows = list(RowSource(str(tmp_path / "run/rows.jsonl")))
     assert len(rows) + report["labels"]["skipped"]["wrong_answer"] == 18
     for row in rows:
         assert (

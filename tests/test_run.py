@@ -6,7 +6,7 @@ from helpers import read_jsonl, snapshot, write_jsonl
 
 import agentir
 from agentir import AgentIRError
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 from agentir.report.verdict import verdict
 
 STAGES = ["labelling", "training", "evaluation"]
@@ -36,7 +36,7 @@ def test_demo_with_the_default_model(tmp_path, cli):
 
 def test_report_agrees_with_eval_on_questions_never_trained_on(tmp_path, demo, demo_run, report):
     tested = [episode for episode in read_jsonl(demo["logs"]) if episode["id"] in report["episode_ids"]]
-    trained = {example.trajectory.question_id for example in read_rows(str(demo_run / "rows.jsonl")).examples}
+    trained = {example.trajectory.question_id for example in list(RowSource(str(demo_run / "rows.jsonl")))}
     assert (len(tested), len(trained)) == (40, 120)
     assert not trained & {episode["question_id"] for episode in tested}
 
@@ -100,7 +100,7 @@ def test_without_gold_the_report_says_so(tmp_path, job):
 
 def test_passages_are_labelled_and_scored_by_their_parent(tmp_path, job):
     report = agentir.run(out=tmp_path, **job | {"passages": {"words": 12}})
-    example = read_rows(str(tmp_path / "rows.jsonl")).examples[0]
+    example = list(RowSource(str(tmp_path / "rows.jsonl")))[0]
     assert {key.partition("#")[0] for key in example.positives if "#" in key} <= set(example.relevant)
     assert not {key.partition("#")[0] for key in example.negatives} & set(example.relevant)
     assert report["index"]["documents"] > 200

@@ -55,7 +55,7 @@ def test_dense_search_is_exact_inner_product(demo_index):
     scores = index.vectors(range(200)) @ retriever.encode([request])[0]
     hits = retriever.search([request], k=7)[0]
     assert [hit.score for hit in hits] == pytest.approx(np.sort(scores)[::-1][:7].tolist(), abs=1e-5)
-    assert [hit.score for hit in hits] == pytest.approx([scores[index.rows[hit.id]] for hit in hits], abs=1e-5)
+    assert [hit.score for hit in hits] == pytest.approx([scores[index.row(hit.id)] for hit in hits], abs=1e-5)
 
 
 def test_bare_hybrid_gives_reasoning_to_bm25_alone(small):

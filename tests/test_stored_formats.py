@@ -8,7 +8,7 @@ from helpers import read_log, write_jsonl
 
 import agentir
 from agentir import SearchRequest
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_trajectories(v1):
 
 
 def test_rows(v1):
-    examples = read_rows(str(v1 / "run/rows.jsonl")).examples
+    examples = list(RowSource(str(v1 / "run/rows.jsonl")))
     assert len(examples) == 3
     for example in examples:
         assert example.positives == {example.trajectory.question_id: 1}

@@ -5,7 +5,7 @@ from helpers import chat_episode, index_texts, read_jsonl, snapshot, tool_call, 
 
 import agentir
 from agentir import AgentIRError
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 
 TEXTS = {
     "ship": "The cargo steamer was launched by Kelwick Shipworks.",
@@ -32,7 +32,7 @@ def label(tmp_path, index):
             out=tmp_path / "rows.jsonl",
             synth=synth,
         )
-        return read_rows(str(tmp_path / "rows.jsonl")).examples, result
+        return list(RowSource(str(tmp_path / "rows.jsonl"))), result
 
     return call
 
@@ -152,12 +152,12 @@ def test_tevatron_rows_round_trip(tmp_path, cli, label, index, tiny_model, form)
     assert (
         first["query" if form == "tevatron" else "query_text"] == "Reasoning: First.\n\nQuery: cargo steamer launched"
     )
-    back = read_rows(str(out))
-    assert [(e.request.reasoning, e.request.query, e.negatives) for e in back.examples] == [
+    back = RowSource(str(out))
+    assert [(e.request.reasoning, e.request.query, e.negatives) for e in list(back)] == [
         (e.request.reasoning, e.request.query, e.negatives) for e in rows
     ]
-    assert [next(iter(example.positives)) for example in back.examples] == ["ship", "yard"]
-    assert ("ship" in back.documents) == (form == "tevatron")
+    assert [next(iter(example.positives)) for example in list(back)] == ["ship", "yard"]
+    assert ("ship" in [document.id for document in back.inline_documents()]) == (form == "tevatron")
     assert "--force" in cli(*command).err
 
 
@@ -194,4 +194,4 @@ def test_bad_rows_are_located(tmp_path, label, index, change, message):
 def test_string_in_place_of_tevatron_positives_is_refused(tmp_path):
     path = write_jsonl(tmp_path / "r.jsonl", [{"query_text": "q", "positive_document_ids": "abc"}])
     with pytest.raises(AgentIRError, match="is a string, not a list"):
-        read_rows(str(path))
+        list(RowSource(str(path)))

@@ -13,7 +13,7 @@ from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 from agentir.records import Example, Step, Trajectory
 from agentir.retrieval.index import Index
 from agentir.training.batches import batch_candidates, targets, training_rows
@@ -22,6 +22,7 @@ from agentir.training.objective import Objective
 from agentir.training.validation import Score, Validator
 
 FAST = {"epochs": 2, "learning_rate": 1e-2}
+STEADY = {"epochs": 4, "learning_rate": 3e-3}
 
 
 def weights(folder):
@@ -31,7 +32,8 @@ def weights(folder):
 @pytest.fixture
 def train(tmp_path, demo_run, demo_index):
     def call(name="run", **settings):
-        return agentir.train(demo_run / "rows.jsonl", index=demo_index, out=tmp_path / name, train=FAST | settings)
+        inputs = {"index": demo_index, "encoder": {"context": "reasoning"}}
+        return agentir.train(demo_run / "rows.jsonl", out=tmp_path / name, train=FAST | settings, **inputs)
 
     return call
 
@@ -70,7 +72,7 @@ def test_known_positives_are_masked_by_id_text_and_parent(tmp_path, tiny_model):
         Example(episode, 0, {"a": 1}, ("c", "a-copy"), ("a", "b", "long"), "test"),
         Example(episode, 0, {"b": 1}, ("a-copy", "long#2", "a"), ("b",), "test"),
     ]
-    batch = training_rows(examples, ["q", "q"], index, hard_negatives=7)
+    batch = list(training_rows(examples, lambda _: ("q",), index, hard_negatives=7))
     candidates = batch_candidates(batch)
     names = [index.documents[row].id for row in candidates]
     masked = [{name for name, flag in zip(names, row, strict=True) if flag} for row in targets(batch, candidates)[1]]
@@ -81,7 +83,7 @@ def test_known_positives_are_masked_by_id_text_and_parent(tmp_path, tiny_model):
 @pytest.mark.parametrize("towers", ["query", "both"])
 def test_training_improves_held_out_ranking(tmp_path, train, demo_index, towers):
     before = snapshot(demo_index)
-    result = train(towers=towers)
+    result = train(towers=towers, **STEADY)
     assert result["validation"][result["best_epoch"]]["gain"] > result["validation"][0]["gain"] + 0.03
     assert result["index"]["encoded"] == 0
     assert snapshot(demo_index) == before
@@ -129,11 +131,11 @@ def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch,
     train("unbroken")
     forward, steps = Objective.forward, []
 
-    def dies_once_in_the_second_epoch(self, features, labels):
-        steps.append(labels)
+    def dies_once_in_the_second_epoch(self, number):
+        steps.append(number)
         if len(steps) == 10:
             raise KeyboardInterrupt
-        return forward(self, features, labels)
+        return forward(self, number)
 
     monkeypatch.setattr(Objective, "forward", dies_once_in_the_second_epoch)
     with pytest.raises(KeyboardInterrupt):
@@ -145,7 +147,7 @@ def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch,
 
 
 def test_training_in_bf16_learns(tmp_path, demo_run, demo_index):
-    settings = {"index": demo_index, "train": FAST, "encoder": {"precision": "bf16"}}
+    settings = {"index": demo_index, "train": STEADY, "encoder": {"precision": "bf16", "context": "reasoning"}}
     first, *_, last = agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)["validation"]
     assert last["gain"] > first["gain"] + 0.03
 
@@ -167,5 +169,5 @@ def test_inline_tevatron_rows_need_no_corpus(tmp_path, cli, demo_run, tiny_model
     rows = tmp_path / "tevatron.jsonl"
     agentir.export_rows(demo_run / "rows.jsonl", format="tevatron", index=demo_run, model=tiny_model, out=rows)
     result = cli("train", "--rows", rows, "--model", tiny_model, "--out", tmp_path / "run", "--json").json
-    assert result["index"]["documents"] == len(read_rows(str(rows)).documents)
+    assert result["index"]["documents"] == len(list(RowSource(str(rows)).inline_documents()))
     assert (result["rows"], result["validation_questions"]) == (216, 12)

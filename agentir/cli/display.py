@@ -35,8 +35,9 @@ def summary(result: dict[str, Any]) -> None:
 def report(result: dict[str, Any], out: Path) -> None:
     _table(tables.overall_table(result))
     _table(tables.agent_table(result))
-    if result["live"]:
-        _table(tables.live_table(result["live"]))
+    for table in tables.report_tables(result):
+        if table.title == tables.SKIPPING_TITLE or "live" in table.title.lower():
+            _table(table)
     _say(result["verdict"], "bold")
     for caveat in result["caveats"]:
         _say(caveat, "dim")
@@ -45,6 +46,7 @@ def report(result: dict[str, Any], out: Path) -> None:
 
 def training(result: dict[str, Any]) -> None:
     _table(tables.validation_table(result))
+    _table(tables.choice_table(result))
     _say(f"Model: {result['model']}")
 
 
@@ -141,3 +143,5 @@ def _table(table: tables.Table) -> None:
         shown.add_row(*(Text(printable(cell)) for cell in row))
     _say(table.title, "bold")
     _console().print(shown)
+    if table.note:
+        _say(f"{table.note}\n", "dim")

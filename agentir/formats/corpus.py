@@ -1,6 +1,7 @@
 """Reads a corpus from a table, a BEIR folder or a folder of files."""
 
 import re
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,21 +18,36 @@ _QUOTED = re.compile(r'"(.*)"')
 
 
 def read_corpus(source: str) -> list[Document]:
-    """Read every document, refusing a repeated id or an empty corpus."""
-    documents, seen = [], dict[str, str]()
-    for where, document in _documents(source):
+    return list(stream_corpus(source))
+
+
+def stream_corpus(source: str) -> Iterator[Document]:
+    """Every document. A repeated id or an empty corpus is refused at the end."""
+    hashes, empty = array("q"), 0
+    for _, document in _documents(source):
+        hashes.append(hash(document.id))
+        empty += not document.content
+        yield document
+    _check_ids(source, hashes)
+    if empty == len(hashes):
+        raise AgentIRError(f"{source}: the corpus is empty. Give at least one document with an id and a text.")
+    if empty:
+        log.warning("%s: %d document(s) have no text.", source, empty)
+
+
+def _check_ids(source: str, hashes: array) -> None:
+    """Only hashes are kept, so the corpus is read again if two are equal."""
+    import numpy as np
+
+    ordered, seen = np.sort(hashes), dict[str, str]()
+    suspects = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
+    for where, document in _documents(source) if suspects else ():
         if document.id in seen:
             raise AgentIRError(
                 f"{where}: the id '{document.id}' is also at {seen[document.id]}. Give each document its own id."
             )
-        seen[document.id] = where
-        documents.append(document)
-    empty = sum(not document.content for document in documents)
-    if empty == len(documents):
-        raise AgentIRError(f"{source}: the corpus is empty. Give at least one document with an id and a text.")
-    if empty:
-        log.warning("%s: %d document(s) have no text.", source, empty)
-    return documents
+        if hash(document.id) in suspects:
+            seen[document.id] = where
 
 
 def parse_document(row: Row) -> Document:

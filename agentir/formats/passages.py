@@ -1,7 +1,9 @@
 """Splits long documents into passages that remember their parent."""
 
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from agentir.config import PassageConfig
 from agentir.errors import AgentIRError
@@ -9,18 +11,34 @@ from agentir.records import Document
 
 # Chinese and Japanese have no spaces, so each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]{1,64}")
+_PASSAGE_ID = re.compile(r"#\d+$")
 
 
-def split_documents(documents: Sequence[Document], config: PassageConfig) -> list[Document]:
+def split_documents(documents: Iterable[Document], config: PassageConfig) -> Iterator[Document]:
     """Cut each document over `config.words` into overlapping windows with the ids `ID#1`, `ID#2`, ..."""
     if config.words is None:
-        return list(documents)
-    overlap = int(config.words * config.overlap)
-    passages = [passage for document in documents for passage in _split(document, config.words, overlap)]
-    taken = {document.id for document in documents}
-    if clash := next((passage for passage in passages if passage.parent and passage.id in taken), None):
-        raise AgentIRError(f"A passage of '{clash.parent}' needs the id '{clash.id}'. Rename the document with it.")
-    return passages
+        yield from documents
+        return
+    made, like_passages = array("q"), dict[int, str]()
+    for document in documents:
+        if _PASSAGE_ID.search(document.id):
+            like_passages[hash(document.id)] = document.id
+        passages = _split(document, config.words, int(config.words * config.overlap))
+        made.extend(hash(passage.id) for passage in passages if passage.parent)
+        yield from passages
+    if clash := next((like_passages[key] for key in made if key in like_passages), None):
+        raise AgentIRError(
+            f"A passage of '{clash.rpartition('#')[0]}' needs the id '{clash}'. Rename the document with it."
+        )
+
+
+def join_passages(texts: Sequence[str], config: PassageConfig) -> str:
+    """The document that was split into these passages, with their overlap taken out."""
+    overlap, parts = int((config.words or 0) * config.overlap), [texts[0]]
+    for text in texts[1:]:
+        repeated = list(islice(_WORD.finditer(text), overlap))
+        parts.append(text[repeated[-1].end() :] if repeated else f" {text}")
+    return "".join(parts)
 
 
 def _split(document: Document, size: int, overlap: int) -> list[Document]:

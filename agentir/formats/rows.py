@@ -1,7 +1,6 @@
 """Our training rows on disk: one line per episode, holding its steps once and a label for each search."""
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
@@ -24,22 +23,43 @@ class _LabelledEpisode(Struct, tag_field="format", tag=f"{ROWS_FORMAT}.v1"):
     episode: Trajectory
 
 
-@dataclass
-class Rows:
-    """Examples, where each was read, and the passages that came inline with them."""
+class RowSource:
+    """Rows in our format or in either of Tevatron's, read afresh each time that they are gone through."""
 
-    examples: list[Example] = field(default_factory=list)
-    places: list[str] = field(default_factory=list)
-    documents: dict[str, Document] = field(default_factory=dict)
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def __iter__(self) -> Iterator[Example]:
+        return (example for _, example in self._examples())
+
+    def inline_documents(self) -> Iterator[Document]:
+        """The passages that come inside the rows."""
+        seen = set()
+        for row in self._table():
+            for document in () if "format" in row.values else inline_documents(row):
+                if document.id not in seen:
+                    seen.add(document.id)
+                    yield document
 
     def check_ids(self, corpus_ids: Container[str]) -> None:
-        for where, example in zip(self.places, self.examples, strict=True):
+        for row, example in self._examples():
             for document_id in (*example.positives, *example.negatives):
                 if document_id not in corpus_ids:
-                    raise AgentIRError(
-                        f"{where}: the document '{document_id}' is not in the corpus. "
+                    raise row.error(
+                        f"the document '{document_id}' is not in the corpus. "
                         "Use the corpus and passage settings that these rows were made with."
                     )
+
+    def _examples(self) -> Iterator[tuple[Row, Example]]:
+        example = None
+        for row in self._table():
+            for example in _parse_own(row) if "format" in row.values else [parse_tevatron(row)]:
+                yield row, example
+        if example is None:
+            raise AgentIRError(f"{self._source}: no training rows. Make some with `agentir synth`.")
+
+    def _table(self) -> Iterator[Row]:
+        return read_table(self._source, ([*QUERY, "rows"], POSITIVES))
 
 
 def write_rows(path: Path, examples: Iterable[Example]) -> None:
@@ -48,23 +68,6 @@ def write_rows(path: Path, examples: Iterable[Example]) -> None:
             rows = list(group)
             labels = [Label(row.step, row.positives, row.negatives, row.source, row.weight) for row in rows]
             file.write(msgspec.json.encode(_LabelledEpisode(labels, rows[0].relevant, rows[0].trajectory)) + b"\n")
-
-
-def read_rows(source: str) -> Rows:
-    """Read rows in our format or in either of Tevatron's."""
-    rows = Rows()
-    for row in read_table(source, ([*QUERY, "rows"], POSITIVES)):
-        if "format" in row.values:
-            examples = list(_parse_own(row))
-        else:
-            examples = [parse_tevatron(row)]
-            for document in inline_documents(row):
-                rows.documents.setdefault(document.id, document)
-        rows.examples += examples
-        rows.places += [row.where] * len(examples)
-    if not rows.examples:
-        raise AgentIRError(f"{source}: no training rows. Make some with `agentir synth`.")
-    return rows
 
 
 def _parse_own(row: Row) -> Iterator[Example]:

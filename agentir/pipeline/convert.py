@@ -9,10 +9,10 @@ from agentir.context import InputCounts
 from agentir.formats.export import ExportFormat, write_export
 from agentir.formats.logs.reader import TRAJECTORY_FORMAT, LogReader, write_trajectories
 from agentir.formats.matching import HitMatcher
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 from agentir.outputs import check_output_file
 from agentir.pipeline.corpus import Corpus
-from agentir.retrieval.loading import load_encoder
+from agentir.retrieval.loading import encoder_context, load_encoder
 
 
 def import_logs(config: Config, out: Path, force: bool) -> dict[str, Any]:
@@ -28,12 +28,13 @@ def import_logs(config: Config, out: Path, force: bool) -> dict[str, Any]:
 
 def export_rows(config: Config, source: str, out: Path, form: ExportFormat, force: bool) -> dict[str, Any]:
     check_output_file(out, own_format=None, force=force)
-    rows, documents = read_rows(source), {}
+    rows, documents = RowSource(source), {}
+    examples = list(rows)
     if form != "tevatron-ids":
-        documents = {doc.id: doc for doc in Corpus(config, fallback=list(rows.documents.values())).documents}
+        documents = {doc.id: doc for doc in Corpus(config, fallback=rows.inline_documents).documents}
         rows.check_ids(documents)
     encoder, counts = load_encoder(config), InputCounts()
     # Other trainers cut the end of a long input, which is the query, so it is fitted to the model here.
-    queries = counts.tally([encoder.render(example.request, config.encoder.context) for example in rows.examples])
-    written = write_export(out, rows.examples, queries, documents, form)
+    queries = counts.tally([encoder.render(example.request, encoder_context(encoder, config)) for example in examples])
+    written = write_export(out, examples, queries, documents, form)
     return {"rows": written, "skipped": {"too_few_negatives": len(queries) - written}, "inputs": asdict(counts)}

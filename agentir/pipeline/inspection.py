@@ -13,7 +13,7 @@ from agentir.formats.matching import HitMatcher
 from agentir.formats.questions import read_questions
 from agentir.records import Episode, Hit, Step, Trajectory
 from agentir.retrieval.index import Index
-from agentir.retrieval.loading import load_encoder, load_query_encoder, open_folder, open_retriever
+from agentir.retrieval.loading import encoder_context, load_encoder, load_query_encoder, open_folder, open_retriever
 from agentir.text import normalize
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ def inspect(config: Config, wanted: str | None) -> dict[str, Any]:
     episode = book.join(HitMatcher(index.documents).match(trajectory) if index else trajectory)
 
     encoder = load_query_encoder(index, config) if index else load_encoder(config)
-    context = config.encoder.context
-    if "context" not in config.encoder.model_fields_set and encoder.card:
-        context = encoder.card.context
+    context = encoder_context(encoder, config)
     steps = [
         _describe_step(episode, position, encoder, context) | {"flags": found}
         for position, found in enumerate(step_flags(trajectory.steps))
@@ -103,8 +101,9 @@ def _describe_step(episode: Episode, position: int, encoder: "Encoder", context:
 def _add_hits(steps: list[dict[str, Any]], episode: Episode, index: Index, encoder: "Encoder", config: Config) -> None:
     positions = episode.trajectory.search_positions()
     requests = [episode.trajectory.request(position) for position in positions]
-    for name, context in (("with_reasoning", "reasoning"), ("without_reasoning", "query")):
-        chosen = config.model_copy(update={"encoder": config.encoder.model_copy(update={"context": context})})
+    own = encoder_context(encoder, config)
+    for name, context in (("with_reasoning", "reasoning" if own == "query" else own), ("without_reasoning", "query")):
+        chosen = config.changed({"encoder": {"context": context}})
         results = open_retriever(index, chosen, encoder).search(requests, k=config.eval.k)
         for position, hits in zip(positions, results, strict=True):
             steps[position][name] = _marked(hits, episode)

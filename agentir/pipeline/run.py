@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agentir.config import Config
-from agentir.formats.rows import read_rows
+from agentir.formats.rows import RowSource
 from agentir.llm.account import Account
 from agentir.outputs import check_output_folder, claim_folder
 from agentir.pipeline.compare import compare
@@ -15,21 +15,29 @@ from agentir.pipeline.episodes import read_split, scorable
 from agentir.pipeline.label import check_labellable, write_labels
 from agentir.pipeline.live_synth import LiveSynthesis, with_live_defaults
 from agentir.pipeline.stages import Stages
-from agentir.pipeline.tune import MODEL, build_base, encoder_inputs, load_base_encoder, tune
+from agentir.pipeline.tune import (
+    MODEL,
+    SplitRows,
+    build_base,
+    encoder_inputs,
+    load_base_encoder,
+    on_first_process,
+    tune,
+)
 from agentir.progress import log
-from agentir.report.html import write_html
+from agentir.report.files import write_report
 from agentir.report.verdict import caveats, verdict
-from agentir.storage import tree_digest, value_digest, write_json
+from agentir.storage import tree_digest, value_digest
 
 _INPUTS = {"logs", "corpus", "questions", "qrels", "test_logs", "test_questions", "test_qrels", "index"}
 
 
+@on_first_process
 def run(config: Config, out: Path) -> dict[str, Any]:
     started = time.monotonic()
     check_output_folder(out, "run")
-    if is_demo := not any(config.model_dump(include=_INPUTS).values()):
-        log.info("No inputs were given, so this is the demo, on generated data.")
-        config = _with_demo_inputs(config)
+    if is_demo := has_no_inputs(config):
+        config = with_demo_inputs(config)
     is_live = bool(config.llm.url and not config.logs)
     corpus = Corpus(with_live_defaults(config) if is_live else config)
     config, live = corpus.config, None
@@ -49,7 +57,7 @@ def run(config: Config, out: Path) -> dict[str, Any]:
         if not live:
             inputs = [base_inputs, [value_digest(episode) for episode in split.train], config.synth.model_dump()]
             labels = stages.run("labelling", inputs, rows, lambda: write_labels(split.train, base, account, rows))
-        training = tune(read_rows(str(rows)).examples, base, config, out, stages)
+        training = tune(SplitRows(RowSource(str(rows)), config), base, config, out, stages)
         scoring = config.model_dump(include={"search", "eval", "seed"})
         inputs = [base_inputs, [value_digest(episode) for episode in test], tree_digest(out / MODEL), scoring]
         comparison = stages.run("evaluation", inputs, None, lambda: compare(test, base.index, out, account))
@@ -72,12 +80,16 @@ def run(config: Config, out: Path) -> dict[str, Any]:
             "seconds": round(time.monotonic() - started, 1),
         }
         report = {"format": "agentir.report.v1", **verdict(facts), "caveats": caveats(facts), **facts}
-        write_json(out / "report.json", report)
-        write_html(out / "report.html", report)
+        write_report(out, report)
     return report
 
 
-def _with_demo_inputs(config: Config) -> Config:
+def has_no_inputs(config: Config) -> bool:
+    return not any(config.model_dump(include=_INPUTS).values())
+
+
+def with_demo_inputs(config: Config) -> Config:
+    log.info("No inputs were given, so this is the demo, on generated data.")
     folder = resources.files("agentir") / "demo"
     inputs = {name: str(folder / f"{name}.jsonl") for name in ("corpus", "questions")}
     if not config.llm.url:

@@ -7,9 +7,8 @@ from typing import Any
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.evaluation.ranking import score_ranking
-from agentir.evaluation.replay import by_agent, replay
+from agentir.evaluation.replay import breakdown, by_agent, replay
 from agentir.formats.questions import read_beir
-from agentir.pipeline.compare import breakdown
 from agentir.pipeline.episodes import read_book, read_episodes, scorable
 from agentir.retrieval.loading import open_folder, open_retriever
 from agentir.retrieval.retrievers import DenseRetriever, HybridRetriever
@@ -27,8 +26,9 @@ def evaluate(folder: Path, config: Config, beir: Path | None, split: str, skip_o
     book = read_book(config.questions, config.qrels, index.documents)
     episodes, logs = read_episodes(config.logs, [book], index.documents, config)
     episodes, evidence = scorable(episodes, index)
-    retriever = open_retriever(index, config)
-    result = breakdown(episodes, replay(retriever, episodes, config.eval.k), by_agent(episodes), config.seed)
+    retriever = open_retriever(index, config.changed({"search": {"skip_seen": False}}))  # that would skip logged hits
+    scores = replay(retriever, episodes, config.eval.k, config.search.skip_seen)
+    result = breakdown(episodes, scores, by_agent(episodes), config.seed) | {"skip_seen": config.search.skip_seen}
     dense = retriever.dense if isinstance(retriever, HybridRetriever) else retriever
     inputs = asdict(dense.counts) if isinstance(dense, DenseRetriever) else None
     return result | described | {"evidence": evidence, "inputs": inputs, "logs": logs}

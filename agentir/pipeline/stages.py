@@ -12,7 +12,7 @@ from agentir.progress import log
 from agentir.storage import read_stored, tree_digest, value_digest, write_json
 
 # Raise this when a change to the code alters what a stage produces.
-_METHOD_VERSION = 1
+_METHOD_VERSION = 2
 
 
 class _Stage(Struct):

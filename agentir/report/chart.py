@@ -1,32 +1,70 @@
-"""The report's chart, as inline SVG."""
+"""The report's charts, as inline SVG."""
 
 import io
 from typing import Any
 
 from agentir.report.tables import comparable, percent
+from agentir.text import shorten
 
-_TUNED, _OTHER = "#0b6e99", "#aab4bd"
+_TUNED, _OTHER, _INK = "#0b6e99", "#aab4bd", "#1c2730"
+_LINES = (_TUNED, "#b45309", "#4d7c0f", "#7e22ce", "#55636e")
 
 
 def recall_chart(report: dict[str, Any]) -> str:
-    """Bars of recall with their intervals. Every label is our own text, so none needs escaping."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
+    """Bars of recall with their intervals."""
     results = comparable(report)
-    figure = Figure(figsize=(8.5, 0.42 * len(results) + 0.7), layout="constrained")
-    axes = figure.add_subplot()
+    axes = _axes(0.36 * len(results) + 0.7)
     for row, (name, result) in enumerate(results.items()):
         low, high = (100 * bound for bound in result["interval"])
-        axes.barh(row, 100 * result["recall"], height=0.62, color=_TUNED if name.startswith("tuned") else _OTHER)
-        axes.hlines(row, low, high, color="#1c2730", linewidth=1.2)
+        is_tuned = result.get("trained", name.startswith("tuned"))
+        axes.barh(row, 100 * result["recall"], height=0.62, color=_TUNED if is_tuned else _OTHER)
+        axes.hlines(row, low, high, color=_INK, linewidth=1.2)
         axes.text(high + 1, row, percent(result["recall"]), va="center")
-    axes.set_yticks(range(len(results)), [f"{result['retriever']} ({result['input']})" for result in results.values()])
+    axes.set_yticks(range(len(results)), list(map(_label, results.values())))
     axes.set(xlim=(0, 108), xticks=range(0, 101, 20), xlabel=f"Episode recall@{report['k']} (%), with 95% intervals")
     axes.invert_yaxis()
-    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
+    return _svg(axes, "bars")
+
+
+def curve_chart(report: dict[str, Any]) -> str:
+    """Recall against the number of searches, for the baseline and the best result of each of the best retrievers."""
+    best_first = sorted(comparable(report).values(), key=lambda result: -result["recall"])
+    shown: dict[str, Any] = {}
+    for result in best_first:
+        shown.setdefault(result["retriever"], result)
+    baseline = report["results"][report["baseline"]]
+    others = [result for result in shown.values() if result is not baseline][: len(_LINES) - 1]
+    axes = _axes(3.8)
+    for result, colour in [*zip(others, _LINES, strict=False), (baseline, _LINES[-1])]:
+        recalls = [100 * step["recall_so_far"] for step in result["steps"]]
+        style = "--" if result is baseline else "-"
+        axes.plot(range(1, len(recalls) + 1), recalls, style, color=colour, marker="o", ms=3, label=_label(result))
+    axes.set(xlabel="Searches allowed", ylabel=f"Episode recall@{report['k']} (%)")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.grid(axis="y", color="#dde3e8")
+    axes.legend(frameon=False, loc="lower right", fontsize=9)
+    return _svg(axes, "curves")
+
+
+def _label(result: dict[str, Any]) -> str:
+    """A dollar sign would start a formula."""
+    return shorten(f"{result['retriever']} ({result['input']})", 80).replace("$", r"\$")
+
+
+def _axes(height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(9.5, height), layout="constrained").add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _svg(axes: Any, name: str) -> str:
+    import matplotlib
+
     svg = io.StringIO()
-    with matplotlib.rc_context({"svg.hashsalt": "agentir"}):
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    with matplotlib.rc_context({"svg.hashsalt": name, "svg.fonttype": "none"}):
+        axes.figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return svg.getvalue()[svg.getvalue().index("<svg") :]

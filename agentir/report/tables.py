@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_NONE = "-"
+SKIPPING_TITLE = "Skipping documents that the episode was already shown"
+
+_NONE, _NOISE = "-", "≈"
+_STEPS_SHOWN = 6
 
 
 class Table(NamedTuple):
@@ -11,6 +14,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 2  # the rest are numbers
+    note: str = ""
 
 
 def percent(fraction: float, signed: bool = False) -> str:
@@ -32,18 +36,85 @@ def comparable(report: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: result for name, result in report["results"].items() if result["episodes"] == episodes}
 
 
+def report_tables(report: dict[str, Any]) -> list[Table]:
+    tables = [overall_table(report), agent_table(report), step_table(report)]
+    if report["skip_seen"]:
+        skipping = overall_table(report | {"results": report["skip_seen"]})
+        tables.append(skipping._replace(title=SKIPPING_TITLE, note="Every retriever here skips, the baseline too."))
+    if "cost" in report["results"][report["baseline"]]:
+        tables.insert(
+            1, episode_table({f"{r['retriever']} ({r['input']})": r["cost"] for r in report["results"].values()})
+        )
+    if report.get("live"):
+        tables.append(live_table(report["live"]))
+    if training := report.get("training"):
+        tables += [validation_table(training), choice_table(training)]
+    return tables
+
+
 def overall_table(report: dict[str, Any]) -> Table:
     rows = []
     for name, result in comparable(report).items():
-        gain = [percent(result["gain"], signed=True), interval(result["gain_interval"], signed=True)]
-        compared = ["baseline", _NONE] if name == report["baseline"] else gain
+        gain = percent(result["gain"], signed=True) + f" {_NOISE}" * result["within_noise"]
+        compared = (
+            ["baseline", _NONE] if name == report["baseline"] else [gain, interval(result["gain_interval"], True)]
+        )
         rows.append([result["retriever"], result["input"], percent(result["recall"]), *compared, *completion(result)])
     baseline = report["results"][report["baseline"]]
     return Table(
         f"{baseline['episodes']} test episodes of {baseline['questions']} questions",
         ["Retriever", "Input", f"Recall@{report['k']}", "Gain", "95% interval", "All found", "Searches"],
         rows,
+        note=f"Recall is the share of a question's evidence that any of the episode's searches showed. A gain's interval "
+        f"is a paired bootstrap over questions, and {_NOISE} marks a gain that is within noise. 'All found' is the share "
+        "of episodes that found all their evidence, and 'Searches' is how many searches those took.",
     )
+
+
+def step_table(report: dict[str, Any]) -> Table:
+    steps = report["results"][report["baseline"]]["steps"][:_STEPS_SHOWN]
+    rows = [
+        [result["retriever"], result["input"]]
+        + [percent(result["steps"][n]["recall"]) if n < len(result["steps"]) else _NONE for n in range(len(steps))]
+        for result in comparable(report).values()
+    ]
+    header = ["Retriever", "Input", *(f"Step {step['step']} ({step['searches']})" for step in steps)]
+    return Table("Recall of a single search, by its step (searches)", header, rows)
+
+
+def choice_table(training: dict[str, Any]) -> Table:
+    rows = [
+        [kind.capitalize(), f"{option}{' (chosen)' * (option == training[kind])}", percent(recall)]
+        for kind in ("context", "fusion")
+        for option, recall in training[f"{kind}_scores"].items()
+    ]
+    note = "The first option of each kind stands unless another leads it by more than a standard error."
+    return Table("Choices made on the validation questions", ["Choice", "Option", "Recall"], rows, note=note)
+
+
+def episode_table(summaries: dict[str, dict[str, Any]]) -> Table:
+    """Live runs side by side, whatever their tools."""
+
+    def cell(value: float | None, form: str = "") -> str:
+        return _NONE if value is None else format(value, form) if form else percent(value)
+
+    rows = [
+        [
+            name,
+            cell(run["accuracy"]),
+            " / ".join(cell(run["coverage"][kind]) for kind in ("any", "mean", "all")),
+            cell(run["localization"]),
+            cell(run["nDCG@10"], ".3f"),
+            " / ".join(str(count) for count in run["wrong_by_gold_surfaced"].values()),
+            cell(run["tool_calls"], ".1f"),
+            cell(run["tokens"], ",.0f"),
+            cell(run["seconds"], ".1f"),
+        ]
+        for name, run in summaries.items()
+    ]
+    header = ["Run", "Accuracy", "Coverage", "Localization", "nDCG@10", "Wrong", "Calls", "Tokens", "Seconds"]
+    note = "Coverage is any / mean / all of the gold. Wrong answers are split by none / some / all of it surfaced."
+    return Table("Live episodes, each on average", header, rows, text_columns=1, note=note)
 
 
 def agent_table(report: dict[str, Any]) -> Table:

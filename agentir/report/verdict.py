@@ -27,7 +27,7 @@ def verdict(report: dict[str, Any]) -> dict[str, Any]:
     ]
     if tuning["over"] != report["baseline"]:
         sentences.append(
-            f"Reasoning alone takes the untrained model to {percent(results[tuning['over']]['recall'])}, "
+            f"More input alone takes the untrained model to {percent(results[tuning['over']]['recall'])}, "
             f"and the tuned one is compared with that {_difference(tuning)}."
         )
     best, rival, (low, high) = results[lead["of"]], results[lead["over"]], lead["gain_interval"]

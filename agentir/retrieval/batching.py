@@ -12,3 +12,16 @@ def token_batches(lengths: Sequence[int], budget: int) -> list[list[int]]:
         else:
             batches.append([position])
     return batches
+
+
+def packed_batches(lengths: Sequence[int], budget: int) -> list[list[int]]:
+    """Group positions, longest text first, so that each batch holds at most `budget` tokens with no padding."""
+    batches: list[list[int]] = []
+    room = 0
+    for position in sorted(range(len(lengths)), key=lambda position: -lengths[position]):
+        if lengths[position] > room or not batches:
+            batches.append([])
+            room = budget
+        batches[-1].append(position)
+        room -= lengths[position]
+    return batches

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from agentir.config import Context
+from agentir.records import SearchRequest
 from agentir.storage import read_stored
 
 CARD_FILE = "agentir.json"
@@ -20,11 +21,31 @@ class DocumentEncoding(Struct, frozen=True):
     max_tokens: int
     fingerprint: str
     pooling: str | None = None  # only where the user overrode the model's own
+    int8: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
         """The `encoder` settings that give these vectors again."""
-        return {"document_prefix": self.prefix, "document_tokens": self.max_tokens, "pooling": self.pooling}
+        settings = {"document_prefix": self.prefix, "document_tokens": self.max_tokens, "pooling": self.pooling}
+        return settings | ({"precision": "int8"} if self.int8 else {})
+
+
+class FusionWeights(Struct, frozen=True):
+    """By signal, for each of the learned fusion's two passes."""
+
+    first: dict[str, float]
+    second: dict[str, float]
+
+
+class Fusion(Struct, frozen=True):
+    with_question: FusionWeights | None = None
+    without_question: FusionWeights | None = None
+    chosen: bool = False  # on validation questions, over the fixed fusion
+
+    def weights_for(self, request: SearchRequest) -> FusionWeights | None:
+        if request.question.strip() and self.with_question:
+            return self.with_question
+        return self.without_question if request.reasoning.strip() else None
 
 
 class ModelCard(Struct, frozen=True, tag_field="format", tag="agentir.model.v1"):
@@ -33,6 +54,11 @@ class ModelCard(Struct, frozen=True, tag_field="format", tag="agentir.model.v1")
     query_prefix: str
     query_tokens: int
     documents: DocumentEncoding
+    fusion: Fusion | None = None
+
+    @property
+    def tunes_queries_only(self) -> bool:
+        return self.documents.model != "./"
 
 
 def read_card(model: str) -> ModelCard | None:

@@ -1,22 +1,29 @@
 """An index on disk: documents, their vectors and BM25. Each part is loaded and verified on first use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
+from agentir.config import PassageConfig
 from agentir.errors import AgentIRError
+from agentir.formats.passages import join_passages
+from agentir.linefile import LineFile
 from agentir.records import Document, Hit
+from agentir.retrieval import catalog, shards
+from agentir.retrieval.ann import FLAT, Approximate, Tuning
 from agentir.retrieval.card import DocumentEncoding, resolve_model_name
+from agentir.retrieval.catalog import IdRows, KeyTable
 from agentir.retrieval.lexicon import Lexicon
-from agentir.retrieval.shards import read_shard, text_key
+from agentir.retrieval.names import phrase_keys
 from agentir.storage import read_stored, tree_digest
 
 MANIFEST_FILE = "index.json"
+
+_ROWS_PER_NAME = 20
 
 
 class Part(Struct, frozen=True):
@@ -38,6 +45,10 @@ class Manifest(Struct, frozen=True, tag_field="format", tag="agentir.index.v1"):
     documents: Part
     lexicon: Part
     shards: list[str]
+    catalog: Part | None = None  # without one, it is worked out on opening
+    vector_settings: dict[str, Any] = {}
+    approximate: Part | None = None
+    tuning: Tuning | None = None
 
 
 class Index:
@@ -58,35 +69,35 @@ class Index:
     def settings(self) -> dict[str, Any]:
         """The settings that built this index, in the shape of a config."""
         encoder = self.manifest.encoding.settings | {"query_prefix": self.manifest.query_prefix}
-        return {"model": self.model, "encoder": encoder, **self.manifest.settings}
+        return {"model": self.model, "encoder": encoder, **self.corpus_settings}
+
+    @property
+    def corpus_settings(self) -> dict[str, Any]:
+        """Those that do not depend on the model."""
+        return {"vectors": self.manifest.vector_settings, **self.manifest.settings}
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        tuning = self.manifest.tuning
+        kind, recall = (tuning.factory, tuning.recall) if tuning else (FLAT, 1.0)
+        return {"documents": self.manifest.count, "faiss": kind, "recall_against_exact": recall}
 
     @cached_property
-    def documents(self) -> list[Document]:
-        with self._verified(self.manifest.documents).open("rb") as file:
-            documents = list(map(msgspec.json.Decoder(Document).decode, file))
+    def documents(self) -> LineFile[Document]:
+        offsets = self._catalog["offsets"] if self.manifest.catalog else None
+        documents = LineFile(self._verified(self.manifest.documents), Document, offsets)
         if len(documents) != self.manifest.count:
             raise self._damaged(MANIFEST_FILE)
         return documents
 
     @cached_property
-    def rows(self) -> dict[str, int]:
-        return {document.id: row for row, document in enumerate(self.documents)}
+    def id_rows(self) -> IdRows:
+        return IdRows(KeyTable(self._catalog, "id"), lambda: (document.id for document in self.documents))
 
     @cached_property
-    def source_rows(self) -> dict[str, list[int]]:
+    def source_rows(self) -> IdRows:
         """The rows of each whole document: one, or all its passages."""
-        rows: dict[str, list[int]] = {}
-        for row, document in enumerate(self.documents):
-            rows.setdefault(document.source_id, []).append(row)
-        return rows
-
-    @cached_property
-    def text_rows(self) -> dict[str, list[int]]:
-        """The rows that hold each distinct text, by its key."""
-        rows: dict[str, list[int]] = {}
-        for row, document in enumerate(self.documents):
-            rows.setdefault(text_key(document), []).append(row)
-        return rows
+        return IdRows(KeyTable(self._catalog, "source"), lambda: (document.source_id for document in self.documents))
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -94,31 +105,79 @@ class Index:
 
     @cached_property
     def faiss(self) -> Any:
-        """An exact inner-product index with one vector per row of `documents`."""
+        """What searches the vectors, by inner product."""
         import faiss
 
-        vectors = np.full((self.manifest.count, self.manifest.dimension), np.nan, dtype=np.float32)
-        for name in self.manifest.shards:
-            if (shard := read_shard(self.path / name)) is None:
-                raise self._damaged(name)
-            for key, vector in zip(*shard, strict=True):
-                vectors[self.text_rows.get(key, [])] = vector
-        if np.isnan(vectors[:, 0]).any():
-            raise self._damaged(MANIFEST_FILE)
+        part, tuning = self.manifest.approximate, self.manifest.tuning
+        if part and tuning:
+            stored = faiss.read_index(str(self._verified(part)))
+            if stored.ntotal != self.manifest.count:
+                raise self._damaged(MANIFEST_FILE)
+            return Approximate(stored, self.stored_vectors, tuning.parameters, tuning.rescored)
         index = faiss.IndexFlatIP(self.manifest.dimension)
-        index.add(vectors)
+        index.codes.resize(self.manifest.count * index.code_size)  # sets the room aside, so that `add` never doubles it
+        index.codes.resize(0)
+        for start in range(0, self.manifest.count, shards.SHARD_DOCUMENTS):
+            stop = min(start + shards.SHARD_DOCUMENTS, self.manifest.count)
+            index.add(self.stored_vectors.read(np.arange(start, stop)))
         return index
 
+    @cached_property
+    def stored_vectors(self) -> shards.ShardReader:
+        paths = [self.path / name for name in self.manifest.shards]
+        if damaged := next((path for path in paths if not shards.is_whole(path)), None):
+            raise self._damaged(damaged.name)
+        places = self._catalog["places"] if self.manifest.catalog else place_vectors(self._catalog, paths)
+        if places[:, 0].min() < 0 or places[:, 0].max() >= len(paths):
+            raise self._damaged(MANIFEST_FILE)
+        return shards.ShardReader(paths, places, self.manifest.dimension)
+
+    def nearest(self, queries: np.ndarray, depths: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each query's best rows and their scores. FAISS pads a short list with -1, which is dropped."""
+        depths = [min(depth, self.manifest.count) for depth in depths]
+        if self.manifest.approximate:  # a deeper search finds other rows, so a result would depend on its batch
+            found = [self.faiss.search(query[None], depth) for query, depth in zip(queries, depths, strict=True)]
+            results = [(rows[0], scores[0]) for scores, rows in found]
+        else:
+            scores, rows = self.faiss.search(queries, max(depths))
+            results = [(rows[number, :depth], scores[number, :depth]) for number, depth in enumerate(depths)]
+        return [(rows[rows >= 0], scores[rows >= 0]) for rows, scores in results]
+
+    def title(self, source_id: str) -> str:
+        rows = self.source_rows.get(source_id)
+        return (self.documents[rows[0]].title if rows else "") or source_id
+
+    def whole_document(self, row: int) -> Document:
+        """The document that a row is, or is a passage of."""
+        document = self.documents[row]
+        if not document.parent:
+            return document
+        texts = [self.documents[other].text for other in self.source_rows[document.parent]]
+        text = join_passages(texts, PassageConfig(**self.manifest.settings["passages"]))
+        return Document(document.parent, text, document.title, document.metadata)
+
     def vectors(self, rows: Iterable[int]) -> np.ndarray:
-        return self.faiss.reconstruct_batch(np.fromiter(rows, dtype=np.int64))
+        wanted = np.fromiter(rows, dtype=np.int64)
+        return self.stored_vectors.read(wanted) if self.manifest.approximate else self.faiss.reconstruct_batch(wanted)
+
+    def row(self, document_id: str) -> int:
+        return self.id_rows[document_id][0]
 
     def rows_of(self, ids: Iterable[str]) -> set[int]:
         """The rows of these passages or whole documents. Unknown ids are passed over."""
-        return {row for key in ids for row in ([self.rows[key]] if key in self.rows else self.source_rows.get(key, []))}
+        return {row for key in ids for row in self.id_rows.get(key) or self.source_rows.get(key, [])}
+
+    def rows_named_in(self, terms: Sequence[str]) -> list[int]:
+        """The rows whose title these terms spell out. Of a title that many share, only the first few."""
+        names = KeyTable(self._catalog, "name")
+        starts, ends = names.spans(phrase_keys(terms))
+        spans = zip(starts[starts < ends], ends[starts < ends], strict=True)
+        return [row for start, end in spans for row in names.rows[start : min(end, start + _ROWS_PER_NAME)].tolist()]
 
     def with_copies(self, rows: Iterable[int]) -> set[int]:
         """These rows, and every other that has the same text."""
-        return {copy for row in rows for copy in self.text_rows[text_key(self.documents[row])]}
+        texts = KeyTable(self._catalog, "text")
+        return {copy for row in rows for copy in texts.find(bytes.fromhex(shards.text_key(self.documents[row])))}
 
     def hits(self, rows: Iterable[int], scores: Iterable[float]) -> list[Hit]:
         documents = (self.documents[row] for row in rows)
@@ -126,6 +185,12 @@ class Index:
             Hit(doc.id, float(score), doc.title, doc.text, parent=doc.parent)
             for doc, score in zip(documents, scores, strict=True)
         ]
+
+    @cached_property
+    def _catalog(self) -> catalog.Arrays:
+        if self.manifest.catalog:
+            return catalog.load_arrays(self._verified(self.manifest.catalog))
+        return catalog.document_arrays(self.documents, self.manifest.settings["bm25"]["language"])
 
     def _verified(self, part: Part) -> Path:
         if not part.is_whole(self.path):
@@ -136,3 +201,11 @@ class Index:
         return AgentIRError(
             f"{self.path / name} is missing or damaged. Build the index again; undamaged vectors are reused."
         )
+
+
+def place_vectors(arrays: catalog.Arrays, paths: Sequence[Path]) -> np.ndarray:
+    texts = KeyTable(arrays, "text")
+    places = catalog.no_places(len(texts.rows))
+    for number, path in enumerate(paths):
+        catalog.place_shard(places, texts, number, shards.shard_keys(path))
+    return places

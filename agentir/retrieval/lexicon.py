@@ -1,13 +1,11 @@
 """The BM25 side of an index."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from agentir.config import Bm25Config
-from agentir.records import Document
 from agentir.retrieval.terms import Analyzer
 
 
@@ -16,7 +14,9 @@ class Lexicon:
         import bm25s
 
         self.analyze = Analyzer(language)
-        self._bm25 = bm25s.BM25.load(folder, allow_pickle=False, show_progress=False)
+        self._bm25 = bm25s.BM25.load(folder, mmap=True, allow_pickle=False, show_progress=False)
+        for name in ("data", "indices", "indptr"):  # still mapped, but a plain array is quicker to slice
+            self._bm25.scores[name] = np.asarray(self._bm25.scores[name])
 
     def scores(self, terms: Iterable[str]) -> np.ndarray:
         """Every document's score. Unknown terms, or none at all, give zeros."""
@@ -29,18 +29,6 @@ class Lexicon:
         starts, total = self._bm25.scores["indptr"], self._bm25.scores["num_docs"]
         frequency = int(starts[number + 1] - starts[number])
         return math.log(1 + (total - frequency + 0.5) / (frequency + 0.5))
-
-
-def write_lexicon(folder: Path, documents: Sequence[Document], config: Bm25Config) -> None:
-    import bm25s
-
-    analyze, vocabulary = Analyzer(config.language), {"": 0}
-    numbered = [[vocabulary.setdefault(term, len(vocabulary)) for term in analyze(doc.content)] for doc in documents]
-    if not any(numbered):
-        numbered[0] = [0]  # bm25s divides by the mean length
-    bm25 = bm25s.BM25(k1=config.k1, b=config.b, method="lucene")
-    bm25.index((numbered, vocabulary), show_progress=False)
-    bm25.save(folder, show_progress=False)
 
 
 def scaled_to_top(scores: np.ndarray) -> np.ndarray:

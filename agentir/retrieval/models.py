@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +13,31 @@ from sentence_transformers import SentenceTransformer
 
 from agentir.config import EncoderConfig
 from agentir.errors import AgentIRError
+from agentir.retrieval.adapters import is_adapter_weight
 from agentir.storage import value_digest
+from agentir.threads import in_threads
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _E5 = re.compile(r"(?<![a-z0-9])e5-(small|base|large)(?!.*instruct)")
 
 
 def load_model(name: str, config: EncoderConfig, kind: Any = SentenceTransformer) -> Any:
-    """`kind` is `SentenceTransformer` or `CrossEncoder`."""
+    """`kind` is `SentenceTransformer` or `CrossEncoder`. A GPU keeps 16-bit weights as they are; none are rounded."""
     if name.startswith(("/", ".")) and not Path(name).is_dir():
         raise AgentIRError(f"{name}: no such model folder. Give --model a folder or a Hugging Face name.")
     transformers.logging.disable_progress_bar()
+    on_gpu = config.device.startswith("cuda") if config.device else torch.cuda.is_available()
+    dtype = "auto" if on_gpu and config.precision != "fp32" else torch.float32
     try:
-        model = kind(
-            name,
-            device=config.device,
-            trust_remote_code=config.trust_remote_code,
-            model_kwargs={"dtype": torch.float32, "use_safetensors": None if config.allow_pickle else True},
-        )
+        with memory_advice("Choose a smaller model, or another encoder.device."):
+            model = kind(
+                name,
+                device=config.device,
+                trust_remote_code=config.trust_remote_code,
+                model_kwargs={"dtype": dtype, "use_safetensors": None if config.allow_pickle else True},
+            )
+    except AgentIRError:
+        raise
     except Exception as error:  # the hub, transformers and safetensors each raise their own types
         cause = str(error).strip().partition("\n")[0]
         raise AgentIRError(
@@ -38,12 +47,34 @@ def load_model(name: str, config: EncoderConfig, kind: Any = SentenceTransformer
     for module in model if config.pooling else ():
         if hasattr(module, "pooling_mode"):
             module.pooling_mode = config.pooling
+    _prepare_decoder(model)
     return model.eval()
+
+
+def _prepare_decoder(model: Any) -> None:
+    tokenizer = model.tokenizer
+    if getattr(tokenizer, "pad_token", "") is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    # Left padding shifts positions, which only rotary embeddings do not notice.
+    if _pooling(model)[:1] == [("lasttoken", True)] and getattr(model.config, "rope_parameters", None):
+        tokenizer.padding_side = "left"
+
+
+@contextmanager
+def memory_advice(remedy: str) -> Iterator[None]:
+    """Turn a failed allocation into an error that names the settings to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        failed = re.search("out of memory|can't allocate memory|not enough memory", str(error))
+        if not (failed or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise AgentIRError(f"Out of memory. {remedy}") from None
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     """`auto` takes bf16 only where the hardware has it, since emulating it is slower than fp32."""
-    if precision != "auto":
+    if precision in _DTYPES:
         return _DTYPES[precision]
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -64,16 +95,24 @@ def own_prefixes(name: str, model: SentenceTransformer) -> tuple[str, str]:
     return query, document
 
 
-def model_digest(model: SentenceTransformer) -> str:
+def model_digest(model: SentenceTransformer, with_adapter: bool = True) -> str:
     """A checksum of the weights, vocabulary and pooling.
 
     Parameter names change between library versions, so they are left out. So is BERT's pooler, which
     plays no part in the vectors and is made up at random when a checkpoint has none.
     """
-    weights = sorted(
-        hashlib.sha256(parameter.detach().float().cpu().contiguous().numpy().data).hexdigest()
+
+    def checksum(parameter: torch.Tensor) -> str:
+        return hashlib.sha256(parameter.detach().cpu().float().contiguous().numpy().data).hexdigest()
+
+    parameters = [
+        parameter
         for name, parameter in model.named_parameters()
-        if ".pooler." not in name
-    )
-    pooling = [(module.pooling_mode, module.include_prompt) for module in model if hasattr(module, "pooling_mode")]
-    return value_digest([weights, pooling, model.tokenizer.get_vocab()])
+        if ".pooler." not in name and (with_adapter or not is_adapter_weight(name))
+    ]
+    weights = sorted(in_threads(checksum, parameters, torch.get_num_threads()))
+    return value_digest([weights, _pooling(model), model.tokenizer.get_vocab()])
+
+
+def _pooling(model: SentenceTransformer) -> list[tuple[str, bool]]:
+    return [(module.pooling_mode, module.include_prompt) for module in model if hasattr(module, "pooling_mode")]

@@ -45,7 +45,7 @@ class RemoteRetriever:
         matched = self._matcher.match_hit(hit)
         if matched.id is None or matched.text:
             return matched
-        document = self._index.documents[self._index.rows[matched.id]]
+        document = self._index.documents[self._index.row(matched.id)]
         return replace(matched, title=document.title, text=document.text)
 
     def _body(self, request: SearchRequest, k: int) -> dict[str, Any]:

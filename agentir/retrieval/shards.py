@@ -6,14 +6,17 @@ checksum, so the shards that a killed build left behind can be trusted with no m
 
 import hashlib
 import io
-import os
-import shutil
+import struct
+import zipfile
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from agentir.records import Document
-from agentir.storage import atomic_file
+from agentir.storage import atomic_file, file_digest
 
 SHARD_DOCUMENTS = 2048
 
@@ -28,33 +31,51 @@ def shard_paths(folder: Path, fingerprint: str) -> list[Path]:
 
 def write_shard(folder: Path, fingerprint: str, keys: list[str], vectors: np.ndarray) -> Path:
     buffer = io.BytesIO()
-    np.savez(buffer, keys=np.array(keys, dtype="S32"), vectors=vectors)
-    path = folder / f"vectors-{fingerprint[:16]}-{_checksum(buffer.getvalue())}.npz"
+    np.savez(buffer, keys=np.array(keys, dtype="S32"), vectors=np.ascontiguousarray(vectors, dtype="<f4"))
+    path = folder / f"vectors-{fingerprint[:16]}-{hashlib.sha256(buffer.getvalue()).hexdigest()[:32]}.npz"
     with atomic_file(path) as file:
         file.write(buffer.getvalue())
     return path
 
 
-def read_shard(path: Path) -> tuple[list[str], np.ndarray] | None:
-    """The keys and vectors, or None if the file is missing or damaged."""
-    data = path.read_bytes() if path.is_file() else b""
-    if not path.stem.endswith(_checksum(data)):
-        return None
-    with np.load(io.BytesIO(data), allow_pickle=False) as shard:
-        return shard["keys"].astype(str).tolist(), shard["vectors"]
+def is_whole(path: Path) -> bool:
+    return path.is_file() and path.stem.endswith(file_digest(path)[:32])
 
 
-def adopt_shard(path: Path, folder: Path) -> Path:
-    """Share another index's shard. Shards never change, so a hard link is safe."""
-    target = folder / path.name
-    if target.resolve() != path.resolve():
-        target.unlink(missing_ok=True)
-        try:
-            os.link(path, target)
-        except OSError:
-            shutil.copyfile(path, target)
-    return target
+def shard_keys(path: Path) -> np.ndarray:
+    """A whole shard's keys, 16 bytes each."""
+    with np.load(path, allow_pickle=False) as shard:
+        return np.frombuffer(bytes.fromhex(shard["keys"].tobytes().decode()), dtype="S16")
 
 
-def _checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+class ShardReader:
+    """Reads vectors by row. `places` gives each row's shard, and its position there."""
+
+    def __init__(self, paths: Sequence[Path], places: np.ndarray, dimension: int) -> None:
+        self._paths, self._places, self.dimension = paths, places, dimension
+        self._start = cache(lambda shard: _first_vector_offset(paths[shard]))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        places, vectors = self._places[rows], np.empty((len(rows), self.dimension), dtype="<f4")
+        order = np.lexsort((places[:, 1], places[:, 0]))
+        shards, positions = places[order].T
+        breaks = np.flatnonzero((np.diff(shards) != 0) | (np.diff(positions) != 1)) + 1
+        for start, stop in pairwise([0, *breaks.tolist(), len(rows)] if len(rows) else []):  # each is one read
+            shard = int(shards[start])
+            with self._paths[shard].open("rb", buffering=0) as file:
+                file.seek(self._start(shard) + int(positions[start]) * self.dimension * 4)
+                file.readinto(vectors[start:stop].data)
+        return vectors[order.argsort()]
+
+
+def _first_vector_offset(path: Path) -> int:
+    """`savez` stores each array uncompressed, after a zip header and an npy header."""
+    with path.open("rb") as file:
+        file.seek(zipfile.ZipFile(file).getinfo("vectors.npy").header_offset + 26)
+        file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)
+        np.lib.format.read_magic(file)
+        np.lib.format.read_array_header_1_0(file)
+        return file.tell()

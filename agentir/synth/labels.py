@@ -62,7 +62,7 @@ def make_pool(episode: Episode, step: int, hits: Sequence[Hit], index: Index, si
     """The evidence first, then the query's own hits, cut back to `size`."""
     query = episode.trajectory.steps[step].query
     evidence = [_best_passage(index, source, f"{query} {episode.question.text}") for source in episode.evidence]
-    rows = list(dict.fromkeys([*evidence, *(index.rows[hit.id] for hit in hits if hit.id)]))
+    rows = list(dict.fromkeys([*evidence, *(index.row(hit.id) for hit in hits if hit.id)]))
     return Pool(episode, step, tuple(index.documents[row] for row in rows[: max(size, len(evidence) + 1)]))
 
 

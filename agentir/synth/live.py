@@ -39,5 +39,5 @@ class OracleRetriever:
             self.labels.append(label)
         else:
             self.skipped.append("no_negatives")
-        ranked = in_order([self._index.rows[document.id] for document in pool.candidates], scores)
+        ranked = in_order([self._index.row(document.id) for document in pool.candidates], scores)
         return self._index.hits(*zip(*ranked, strict=True))

@@ -36,7 +36,7 @@ class LocalOracle:
         index, requests = self._dense.index, [pool.request for pool in pools]
         results: list[list[float] | None] = []
         for pool, request, vector in zip(pools, requests, self._dense.encode(requests), strict=True):
-            rows = [index.rows[document.id] for document in pool.candidates]
+            rows = [index.row(document.id) for document in pool.candidates]
             match = index.vectors(rows) @ vector + _BM25_WEIGHT * self._bm25.scaled_scores(request)[rows]
             results.append(_evidence_first(pool, match / _TEMPERATURE))
         return results

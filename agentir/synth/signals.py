@@ -55,10 +55,10 @@ class _Reading:
         self._first_shown: dict[int, int] = {}
         self._opened: set[int] = set()
         for position, step in enumerate(steps):
-            self._opened.update(index.rows[hit.id] for hit in step.opened if hit.id)
+            self._opened.update(index.row(hit.id) for hit in step.opened if hit.id)
             for rank, hit in (*enumerate(step.hits, 1), *((1, hit) for hit in step.opened)):
                 if hit.id:
-                    row = index.rows[hit.id]
+                    row = index.row(hit.id)
                     self._ranks[row] = min(rank, self._ranks.get(row, rank))
                     self._first_shown.setdefault(row, position)
 

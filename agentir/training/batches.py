@@ -1,21 +1,22 @@
 """Turns examples into the tensors that the loss needs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 
+import numpy as np
 import torch
+from msgspec import Struct
 from torch import Tensor
 
 from agentir.records import Example
 from agentir.retrieval.index import Index
 
 
-@dataclass(frozen=True, slots=True)
-class TrainingRow:
+class TrainingRow(Struct, frozen=True):
     """An example with its input rendered and its documents given as rows of the index."""
 
-    text: str
+    texts: tuple[str, ...]  # the whole input, then the same with parts dropped
     positives: dict[int, float]
     negatives: tuple[int, ...]
     known: frozenset[int]
@@ -23,25 +24,36 @@ class TrainingRow:
 
 
 def training_rows(
-    examples: Sequence[Example], texts: Sequence[str], index: Index, hard_negatives: int
-) -> list[TrainingRow]:
-    """Positive weights sum to one in each row, and row weights average one."""
-    mean_weight, rows = fmean(example.weight for example in examples), []
-    for example, text in zip(examples, texts, strict=True):
+    examples: Iterable[Example], render: Callable[[Example], tuple[str, ...]], index: Index, hard_negatives: int
+) -> Iterator[TrainingRow]:
+    """Positive weights sum to one in each row."""
+    for example in examples:
         total = sum(example.positives.values())
-        positives = {index.rows[key]: weight / total for key, weight in example.positives.items()}
+        positives = {index.row(key): weight / total for key, weight in example.positives.items()}
         known = index.with_copies(index.rows_of((*example.positives, *example.relevant)))
-        negatives = [row for key in example.negatives if (row := index.rows[key]) not in known]
-        rows.append(
-            TrainingRow(
-                text, positives, tuple(negatives[:hard_negatives]), frozenset(known), example.weight / mean_weight
-            )
+        negatives = [row for key in example.negatives if (row := index.row(key)) not in known]
+        yield TrainingRow(
+            render(example), positives, tuple(negatives[:hard_negatives]), frozenset(known), example.weight
         )
-    return rows
+
+
+class Schedule:
+    """Which rows each batch holds. It follows from the batch's number alone, on any process and after any restart."""
+
+    def __init__(self, rows: int, batch_size: int, accumulation: int, seed: int) -> None:
+        self._rows, self._batch_size = rows, batch_size
+        self.steps_per_epoch = math.ceil(rows / (batch_size * accumulation))
+        self.batches_per_epoch = self.steps_per_epoch * accumulation
+        self._order = lru_cache(1)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(rows))
+
+    def __getitem__(self, number: int) -> list[int]:
+        epoch, position = divmod(number, self.batches_per_epoch)
+        start = position * self._batch_size % self._rows  # an epoch's last step may go round to fill its batches
+        return self._order(epoch)[start : start + self._batch_size].tolist()
 
 
 def batch_candidates(batch: Sequence[TrainingRow]) -> list[int]:
-    """The distinct passages that a both-tower batch encodes."""
+    """The distinct passages that a batch's rows name."""
     return list(dict.fromkeys(document for row in batch for document in (*row.positives, *row.negatives)))
 
 

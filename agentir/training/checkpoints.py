@@ -10,16 +10,18 @@ import safetensors.torch
 import torch
 from transformers import TrainerCallback
 
+from agentir.errors import AgentIRError
 from agentir.progress import log
 from agentir.storage import write_json
+from agentir.training.objective import NOT_FINITE
 from agentir.training.validation import Score, Validator
 
 
 class KeepBest(TrainerCallback):
     """Validates after each epoch. The untrained weights compete too, as epoch 0."""
 
-    def __init__(self, model: torch.nn.Module, validate: Validator, folder: Path) -> None:
-        self._model, self._validate, self._folder = model, validate, folder
+    def __init__(self, model: torch.nn.Module, validate: Validator, folder: Path, steps_per_epoch: int) -> None:
+        self._model, self._validate, self._folder, self._steps_per_epoch = model, validate, folder, steps_per_epoch
         self._scores_file = folder / "validation.json"
         self.scores: list[Score] = []
         if self._scores_file.exists():
@@ -31,21 +33,20 @@ class KeepBest(TrainerCallback):
     def best(self) -> Score:
         return max(self.scores, key=lambda score: (score.recall, score.gain, score.epoch))
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if round(state.epoch) > self.scores[-1].epoch:
-            self._record(round(state.epoch))
-        control.should_save = True
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if (epoch := state.global_step // self._steps_per_epoch) > self.scores[-1].epoch:
+            check_finite(self._model)
+            self._record(epoch)
 
     def restore_best(self) -> None:
-        """Unlike the trainer's own, this raises if the weights do not load."""
-        safetensors.torch.load_model(self._model, self._weights(self.best))
+        load_trained(self._model, self._weights(self.best))
 
     def _record(self, epoch: int) -> None:
         score = self._validate(epoch)
         log.info("Validation after epoch %d: recall %.3f, gain %.3f.", epoch, score.recall, score.gain)
         self.scores.append(score)
         if self.best is score:
-            safetensors.torch.save_model(self._model, str(self._weights(score)))
+            save_trained(self._model, self._weights(score))
         write_json(self._scores_file, self.scores)
         for other in self.scores:
             if other is not self.best:
@@ -53,6 +54,29 @@ class KeepBest(TrainerCallback):
 
     def _weights(self, score: Score) -> Path:
         return self._folder / f"epoch-{score.epoch}.safetensors"
+
+
+def check_finite(model: torch.nn.Module) -> None:
+    if not all(weight.isfinite().all() for weight in _trained(model).values()):
+        raise AgentIRError(NOT_FINITE)
+
+
+def save_trained(model: torch.nn.Module, path: Path) -> None:
+    """Only the weights that training changes, which under LoRA are few."""
+    safetensors.torch.save_file({name: weight.contiguous() for name, weight in _trained(model).items()}, path)
+
+
+def load_trained(model: torch.nn.Module, path: Path) -> None:
+    try:
+        stored = safetensors.torch.load_file(path)
+        for name, weight in _trained(model).items():
+            weight.copy_(stored[name])
+    except (OSError, KeyError, safetensors.SafetensorError) as error:
+        raise AgentIRError(f"{path} is damaged ({error}). Remove {path.parent}, and run the command again.") from None
+
+
+def _trained(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}
 
 
 def latest_checkpoint(folder: Path) -> str | None:

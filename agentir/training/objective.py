@@ -1,9 +1,9 @@
-"""The two ways to train, as one loss module for the sentence-transformers trainer."""
+"""The two ways to train, as one module whose output is the loss."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,50 +11,76 @@ from agentir.config import TrainConfig
 from agentir.errors import AgentIRError
 from agentir.retrieval.encoder import Encoder
 from agentir.retrieval.index import Index
-from agentir.training.batches import TrainingRow, batch_candidates, targets
+from agentir.training import processes
+from agentir.training.batches import Schedule, TrainingRow, batch_candidates, targets
 from agentir.training.loss import info_nce
+
+NOT_FINITE = (
+    "The loss is no longer finite; the last good checkpoint is kept. "
+    "Lower train.learning_rate, or set encoder.precision=fp32."
+)
+
+_MINED_PER_ROW = 100
+_SAMPLED_BATCHES = 50
 
 
 class Objective(torch.nn.Module):
-    """The trainer deals out row numbers as labels, so that the encoder can batch their texts by length."""
+    """Given a batch's number. Every process knows the whole batch, and encodes its share of it."""
 
-    def __init__(self, encoder: Encoder, index: Index, rows: Sequence[TrainingRow], config: TrainConfig) -> None:
+    def __init__(
+        self, encoder: Encoder, index: Index, rows: Sequence[TrainingRow], config: TrainConfig, seed: int = 0
+    ) -> None:
         super().__init__()
-        self._encoder, self._index, self._rows, self._config = encoder, index, rows, config
-        self.model = encoder.model  # the trainer optimises the parameters that it finds in its loss
-        self._frozen: Tensor | None = None
-        if config.towers == "query":
-            self._frozen = torch.from_numpy(index.vectors(range(index.manifest.count)))
-            # The frozen vectors were made without dropout, and queries match them better without it too.
-            for module in self.model.modules():
-                if isinstance(module, torch.nn.Dropout):
-                    module.p = 0.0
+        self._encoder, self._index, self._rows, self._config, self._seed = encoder, index, rows, config, seed
+        self.model = encoder.model
+        self.schedule = Schedule(len(rows), config.rows_per_batch * processes.count(), config.accumulation, seed)
+        self._mean_weight = fmean(row.weight for row in rows)
+        self._corpus: Tensor | None = None
+        if config.towers == "query" and index.manifest.count <= config.full_softmax:
+            self._corpus = torch.from_numpy(index.vectors(range(index.manifest.count)))
 
-    def forward(self, features: Any, labels: Tensor) -> Tensor:
-        batch = [self._rows[number] for number in labels.tolist()]
-        candidates = self._candidates(batch)
-        queries = self._encoder.embed([row.text for row in batch], "query")
-        if self._frozen is not None:
-            documents = self._frozen = self._frozen.to(queries.device)
-        else:
-            texts = [self._encoder.document_text(self._index.documents[row]) for row in candidates]
-            documents = self._encoder.embed(texts, "document")
-        positives, known, weights = (tensor.to(queries.device) for tensor in targets(batch, candidates))
-        loss = info_nce(queries @ documents.T, positives, known, weights, self._config.temperature)
+    def forward(self, number: int) -> dict[str, Tensor]:
+        random = np.random.default_rng([self._seed, number])
+        batch = [self._rows[row] for row in self.schedule[number]]
+        own, real = processes.own_share([(row, self._text(row, random)) for row in batch])
+        torch.manual_seed(int(random.integers(2**31)) + processes.rank())  # so a resumed run repeats its dropout
+        queries = self._encoder.embed([text for _, text in own], "query", recompute=self._config.cache_gradients)
+        candidates, documents = self._documents(batch, queries)
+        positives, known, weights = (part.to(queries.device) for part in targets([row for row, _ in own], candidates))
+        weights[real:] = 0
+        weights *= len(own) * processes.count() / len(batch) / self._mean_weight
+        with torch.autocast(queries.device.type, enabled=False):
+            loss = info_nce(queries @ documents.T, positives, known, weights, self._config.temperature)
         if not loss.isfinite():
-            raise AgentIRError(
-                "The loss is no longer finite. Lower train.learning_rate, or set encoder.precision=fp32."
-            )
-        return loss
+            raise AgentIRError(NOT_FINITE)
+        return {"loss": loss}
 
     def negatives_per_query(self) -> float:
-        """The mean over batches that take rows at even steps, as a shuffle would."""
-        batches = math.ceil(len(self._rows) / self._config.rows_per_batch)
-        total = 0
-        for batch in (self._rows[first::batches] for first in range(batches)):
-            candidates = self._candidates(batch)
-            total += sum(len(candidates) - sum(doc in candidates for doc in row.known) for row in batch)
-        return total / len(self._rows)
+        """The mean over the first batches, leaving out those that are mined from the index."""
+        counts = []
+        for number in range(min(self.schedule.batches_per_epoch, _SAMPLED_BATCHES)):
+            batch = [self._rows[row] for row in self.schedule[number]]
+            candidates = set(batch_candidates(batch)) if self._corpus is None else range(len(self._corpus))
+            counts += [len(candidates) - sum(doc in candidates for doc in row.known) for row in batch]
+        return fmean(counts)
 
-    def _candidates(self, batch: Sequence[TrainingRow]) -> Sequence[int]:
-        return batch_candidates(batch) if self._frozen is None else range(len(self._frozen))
+    @property
+    def mines_negatives(self) -> bool:
+        return self._config.towers == "query" and self._corpus is None
+
+    def _text(self, row: TrainingRow, random: np.random.Generator) -> str:
+        drops = len(row.texts) > 1 and random.random() < self._config.drop_parts
+        return row.texts[random.integers(1, len(row.texts)) if drops else 0]
+
+    def _documents(self, batch: Sequence[TrainingRow], queries: Tensor) -> tuple[Sequence[int], Tensor]:
+        if self._corpus is not None:
+            self._corpus = self._corpus.to(queries.device)
+            return range(len(self._corpus)), self._corpus
+        candidates = batch_candidates(batch)
+        if self.mines_negatives:  # with the weights as they are now, so the negatives are never stale
+            found = self._index.faiss.search(queries.detach().cpu().numpy(), _MINED_PER_ROW)[1]
+            candidates = sorted({*candidates, *processes.from_all(found[found >= 0].tolist())})
+            return candidates, torch.from_numpy(self._index.vectors(candidates)).to(queries.device)
+        texts = [self._encoder.document_text(self._index.documents[row]) for row in processes.own_share(candidates)[0]]
+        own = self._encoder.embed(texts, "document", recompute=self._config.cache_gradients)
+        return candidates, processes.gather(own)[: len(candidates)]

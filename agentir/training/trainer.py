@@ -1,126 +1,130 @@
 """Fine-tunes an encoder on labelled steps."""
 
-from collections.abc import Sequence
+import logging
+import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import torch
-from datasets import Dataset
-from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments
-from transformers import PrinterCallback, TrainerCallback
+from msgspec.structs import replace
 
-from agentir.config import Config
-from agentir.context import InputCounts
+from agentir.config import Config, Context, template_fields
+from agentir.context import FULL_CONTEXT, InputCounts
 from agentir.errors import AgentIRError
+from agentir.evaluation.intervals import choose
 from agentir.evaluation.splits import question_key
-from agentir.progress import log, progress_bar
-from agentir.records import Example
+from agentir.linefile import LineFile, write_lines
+from agentir.progress import log
+from agentir.records import Example, SearchRequest
+from agentir.retrieval.adapters import merge_adapter
 from agentir.retrieval.encoder import Encoder
 from agentir.retrieval.index import Index
-from agentir.training.batches import training_rows
-from agentir.training.checkpoints import KeepBest, latest_checkpoint
+from agentir.training import processes
+from agentir.training.batches import TrainingRow, training_rows
+from agentir.training.checkpoints import KeepBest
+from agentir.training.engine import optimize, prepare
 from agentir.training.objective import Objective
 from agentir.training.validation import Validator
 
-_STEPS_BETWEEN_CHECKPOINTS = 200
+_ROWS_FILE = "rows.jsonl"
+
+
+class _Job(msgspec.Struct):
+    """What the first process tells the others."""
+
+    model: str
+    index: str
+    checkpoints: str
+    settings: dict[str, Any]
 
 
 def fine_tune(
     encoder: Encoder,
     index: Index,
-    training: Sequence[Example],
+    training: Iterable[Example],
     validation: Sequence[Example],
     config: Config,
+    contexts: Sequence[Context],
     checkpoints: Path,
 ) -> dict[str, Any]:
-    """Leave `encoder` with the weights that scored best on `validation`, resuming from `checkpoints` if it can."""
+    """Leave `encoder` with the weights that scored best on `validation`, resuming from `checkpoints` if it can.
+
+    It is trained on the first of `contexts`, and with parts dropped. The result names the one that then does best.
+    """
     counts = InputCounts()
 
-    def render(examples: Sequence[Example]) -> list[str]:
-        rendered = [encoder.render(example.request, config.encoder.context) for example in examples]
-        return counts.tally(rendered)
+    def render(example: Example) -> tuple[str, ...]:
+        (whole,) = counts.tally([encoder.render(example.request, contexts[0])])
+        return (whole, *(_with_parts_dropped(encoder, example.request, contexts) if config.train.drop_parts else ()))
 
-    rows = training_rows(training, render(training), index, config.train.hard_negatives)
-    objective = Objective(encoder, index, rows, config.train)
-    if not (negatives := objective.negatives_per_query()):
+    write_lines(checkpoints / _ROWS_FILE, training_rows(training, render, index, config.train.hard_negatives))
+    objective = _objective(encoder, index, config, checkpoints)
+    if not (negatives := objective.negatives_per_query()) and not objective.mines_negatives:
         raise AgentIRError(
             "No row has a negative, so there is nothing to learn. "
             "Raise train.batch_size or train.hard_negatives, or use a corpus with more than the evidence in it."
         )
     log.info(
-        "Training on %d rows with %.0f negatives per query; %d of %d inputs were cut.",
-        *(len(rows), negatives, counts.reasoning_cut, counts.requests),
+        "Training on %d rows with %.0f negatives per query%s; %d inputs lost some reasoning.",
+        *(counts.requests, negatives, ", and more from the index" * objective.mines_negatives, counts.reasoning_cut),
     )
 
-    checkpoints.mkdir(parents=True, exist_ok=True)
-    validator = Validator(encoder, index, validation, render(validation), config.eval.k, config.train.towers == "both")
-    keeper = KeepBest(encoder.model, validator, checkpoints)
-    trainer = _Trainer(
-        model=encoder.model,
-        args=_arguments(config, encoder.device, checkpoints),
-        train_dataset=Dataset.from_dict({"label": list(range(len(rows)))}),
-        data_collator=_RowNumbers(),
-        loss=objective,
-        callbacks=[keeper, _Progress()],
-    )
-    trainer.remove_callback(PrinterCallback)
-    if resume := latest_checkpoint(checkpoints):
-        log.info("Resuming from %s.", resume)
-    trainer.train(resume_from_checkpoint=resume)
+    validator = Validator(encoder, index, validation, contexts[0], config.eval.k, config.train.towers == "both")
+    keeper = KeepBest(encoder.model, validator, checkpoints, objective.schedule.steps_per_epoch)
+    job = _Job(encoder.name, str(index.path), str(checkpoints), config.model_dump(exclude_unset=True))
+    processes.from_first(msgspec.json.encode(job).decode())
+    optimize(objective, encoder, config, checkpoints, [keeper])
     keeper.restore_best()
-    encoder.model.eval()
+    context, context_scores = contexts[0], {}
+    if len(contexts) > 1:
+        context, context_scores = choose(validator.recalls(contexts), validator.questions)
+    if config.train.lora_rank and config.train.lora_save == "merged":
+        merge_adapter(encoder.model)
+        encoder.adapts_queries_only = False
     return {
         "towers": config.train.towers,
-        "rows": len(training),
+        "rows": counts.requests,
+        "processes": processes.count(),
         "validation_rows": len(validation),
         "validation_questions": len({question_key(example.trajectory) for example in validation}),
         "negatives_per_query": negatives,
         "validation": msgspec.to_builtins(keeper.scores),
         "best_epoch": keeper.best.epoch,
+        "context": context,
+        "context_scores": context_scores,
         "inputs": asdict(counts),
     }
 
 
-def _arguments(config: Config, device: torch.device, folder: Path) -> SentenceTransformerTrainingArguments:
-    arguments = SentenceTransformerTrainingArguments(
-        output_dir=str(folder),
-        num_train_epochs=config.train.epochs,
-        per_device_train_batch_size=config.train.rows_per_batch,
-        learning_rate=config.train.learning_rate,
-        warmup_steps=config.train.warmup_share,
-        seed=config.seed,
-        use_cpu=device.type == "cpu",
-        save_steps=_STEPS_BETWEEN_CHECKPOINTS,
-        save_total_limit=2,
-        logging_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        dataloader_pin_memory=False,
-    )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # or the trainer would multiply the batch by the number of GPUs
-    return arguments
+def assist() -> None:
+    """What every process but the first does: train beside it when told to, and write nothing."""
+    log.setLevel(logging.WARNING)
+    while message := processes.from_first(None):
+        job = msgspec.json.decode(message, type=_Job)
+        config, checkpoints = Config.model_validate(job.settings), Path(job.checkpoints)
+        encoder = Encoder(job.model, config.encoder)
+        optimize(_objective(encoder, Index(Path(job.index)), config, checkpoints), encoder, config, checkpoints)
 
 
-class _Trainer(SentenceTransformerTrainer):
-    def add_model_card_callback(self, default_args_dict: dict[str, Any]) -> None:
-        """Write no model card: it would describe a data set of row numbers."""
+def clear_checkpoints(folder: Path, logs: Path) -> None:
+    """Remove all but what TensorBoard wrote."""
+    for events in folder.glob("*/runs/*"):
+        logs.mkdir(exist_ok=True)
+        events.replace(logs / events.name)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
-class _RowNumbers:
-    valid_label_columns = ("label",)
-
-    def __call__(self, items: list[dict[str, int]]) -> dict[str, torch.Tensor]:
-        return {"label": torch.tensor([item["label"] for item in items])}
+def _objective(encoder: Encoder, index: Index, config: Config, checkpoints: Path) -> Objective:
+    prepare(encoder, config.train, config.seed)
+    return Objective(encoder, index, LineFile(checkpoints / _ROWS_FILE, TrainingRow), config.train, config.seed)
 
 
-class _Progress(TrainerCallback):
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._bar = progress_bar("Training", state.max_steps - state.global_step, "steps")
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._bar.update()
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._bar.close()
+def _with_parts_dropped(encoder: Encoder, request: SearchRequest, contexts: Sequence[Context]) -> list[str]:
+    """What the model will read when a request lacks its reasoning, its question, or all but the query."""
+    partial = [SearchRequest(request.query)]
+    if contexts[0] == FULL_CONTEXT or {"question", "reasoning"} <= set(template_fields(contexts[0])):
+        partial += [replace(request, question=""), replace(request, reasoning="")]
+    texts = [encoder.render(other, contexts[0]).text for other in partial]
+    return list(dict.fromkeys([*texts, *(encoder.render(partial[0], other).text for other in contexts)]))

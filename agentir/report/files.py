@@ -1,0 +1,69 @@
+"""Writes a report in each of its forms."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from agentir.report.html import render_html
+from agentir.report.tables import Table, report_tables
+from agentir.storage import atomic_file, write_json
+
+REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$!]|:(?=//)|(?<=www)\.")
+_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_report(folder: Path, report: dict[str, Any]) -> None:
+    write_json(folder / "report.json", report)
+    for name, text in zip(REPORT_FILES[1:], (render_html(report), _markdown(report), _csv(report)), strict=True):
+        with atomic_file(folder / name) as file:
+            file.write(text.encode(errors="replace"))
+
+
+def _markdown(report: dict[str, Any]) -> str:
+    notes = "\n".join(f"- {_plain(caveat)}" for caveat in report["caveats"])
+    blocks = ["# Retriever report", _plain(report["verdict"]), notes, *map(_markdown_table, report_tables(report))]
+    for kind in ("gained", "lost") if report["changes"] else ():
+        steps = report["changes"][kind]
+        blocks += [f"## Searches that {kind} most", *map(_markdown_step, steps)] if steps else []
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["---" if number < table.text_columns else "---:" for number in range(len(table.header))]
+    lines = [list(map(_plain, table.header)), rule, *(list(map(_plain, row)) for row in table.rows)]
+    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join(filter(None, [f"## {_plain(table.title)}", grid, _plain(table.note)]))
+
+
+def _markdown_step(step: dict[str, Any]) -> str:
+    lines = [f"- {name.capitalize()}: {_plain(step[name])}" for name in ("question", "reasoning") if step[name]]
+    for side in ("before", "after"):
+        titles = (_plain(hit["title"]) + " **(gold)**" * hit["gold"] for hit in step[side])
+        lines.append(f"- {side.capitalize()}: {'; '.join(titles)}")
+    return "\n".join([f"### {_plain(step['query'])}", "", *lines])
+
+
+def _plain(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def _csv(report: dict[str, Any]) -> str:
+    """A row for each result over all agents, and then for each agent. Scores are fractions."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    columns = ["episodes", "recall", "low", "high", "gain", "gain_low", "gain_high", "within_noise", "accuracy"]
+    writer.writerow(["name", "retriever", "input", "skip_seen", "agent", *columns])
+    for skip_seen, results in ((False, report["results"]), (True, report["skip_seen"] or {})):
+        for name, result in results.items():
+            for agent, scores in [("", result), *result["agents"].items()]:
+                labels = [name, result["retriever"], result["input"], str(skip_seen).lower(), agent]
+                values = [scores["episodes"], scores["recall"], *scores["interval"], scores["gain"]]
+                values += [*scores["gain_interval"], str(scores["within_noise"]).lower(), scores.get("accuracy")]
+                writer.writerow(
+                    [*("'" * label.lstrip(" ").startswith(_FORMULA_START) + label for label in labels), *values]
+                )
+    return text.getvalue()

@@ -1,0 +1,143 @@
+"""Runs an `Objective` in the transformers trainer, which brings the optimiser, loggers and multi-process training."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from agentir.config import Config, TrainConfig
+from agentir.errors import AgentIRError
+from agentir.progress import log, progress_bar
+from agentir.retrieval.adapters import add_adapter, has_adapter, merge_adapter
+from agentir.retrieval.encoder import Encoder
+from agentir.retrieval.models import memory_advice
+from agentir.training import processes
+from agentir.training.checkpoints import check_finite, latest_checkpoint, load_trained, save_trained
+from agentir.training.objective import Objective
+
+_TRAINED_FILE = "trained.safetensors"
+_STEPS_BETWEEN_LOGS = 5
+
+
+def prepare(encoder: Encoder, config: TrainConfig, seed: int) -> None:
+    """Decide which weights are trained, and how."""
+    model = encoder.model
+    torch.manual_seed(seed)
+    if config.lora_rank:
+        add_adapter(model, config)
+    elif has_adapter(model):
+        merge_adapter(model)
+    else:
+        model.float()
+    encoder.adapts_queries_only = bool(config.lora_rank) and config.towers == "query"
+    for name, parameter in model.named_parameters():
+        if ".pooler." in name:  # it gets no gradient, and the other processes would wait for one
+            parameter.requires_grad_(False)
+    if config.checkpoint_layers:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    if config.towers == "query":  # the frozen vectors were made without dropout, and queries match them better so
+        for module in model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
+
+
+def optimize(
+    objective: Objective, encoder: Encoder, config: Config, folder: Path, callbacks: Sequence[TrainerCallback] = ()
+) -> None:
+    """Train to the end, from the newest checkpoint in `folder` if there is one."""
+    steps_per_epoch = objective.schedule.steps_per_epoch
+    try:
+        trainer = _Trainer(
+            model=objective,
+            args=_arguments(config, encoder, folder, steps_per_epoch * config.train.epochs),
+            train_dataset=range(objective.schedule.batches_per_epoch * config.train.epochs),
+            callbacks=[*callbacks, _Steps(steps_per_epoch)],
+        )
+    except (RuntimeError, ValueError) as error:
+        if not config.train.loggers:
+            raise
+        raise AgentIRError(f"Cannot start train.loggers: {error}") from None
+    trainer.remove_callback(PrinterCallback)
+    if resume := latest_checkpoint(folder):
+        log.info("Resuming from %s.", resume)
+    logging.getLogger("transformers.trainer_utils").addFilter(_is_news)
+    with memory_advice(_memory_remedy(config.train)):
+        trainer.train(resume_from_checkpoint=resume)
+    encoder.model.eval()
+    encoder.forget_fingerprint()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The trainer distrusts the file system whenever two checkpoints come within a second."""
+    return "mtime" not in record.getMessage()
+
+
+def _memory_remedy(config: TrainConfig) -> str:
+    unused = {
+        "train.cache_gradients=true": not config.cache_gradients,
+        "train.checkpoint_layers=true": not config.checkpoint_layers,
+        "train.lora_rank=16": not config.lora_rank,
+    }
+    first = "".join(f"Set {setting}. " for setting, helps in unused.items() if helps)
+    return f"Try one of these. {first}Lower train.batch_size, encoder.batch_tokens or encoder.query_tokens."
+
+
+def _arguments(config: Config, encoder: Encoder, folder: Path, steps: int) -> TrainingArguments:
+    arguments = TrainingArguments(
+        output_dir=str(folder),
+        max_steps=steps,
+        per_device_train_batch_size=config.train.rows_per_batch,
+        gradient_accumulation_steps=config.train.accumulation,
+        learning_rate=config.train.learning_rate,
+        warmup_steps=config.train.warmup_share,
+        seed=config.seed,
+        use_cpu=encoder.device.type == "cpu",
+        fp16=encoder.dtype == torch.float16 and encoder.device.type == "cuda",  # for its loss scaling
+        save_steps=config.train.checkpoint_steps,
+        save_total_limit=2,
+        logging_steps=_STEPS_BETWEEN_LOGS,
+        report_to=config.train.loggers or "none",
+        disable_tqdm=True,
+        ddp_find_unused_parameters=False,
+        ddp_broadcast_buffers=False,
+        ddp_timeout=int(processes.PATIENCE.total_seconds()),
+    )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # or one process would copy the model to every GPU
+    return arguments
+
+
+class _Trainer(Trainer):
+    """Its data is batch numbers, the same on every process, and its checkpoints are sentence-transformers folders."""
+
+    def get_train_dataloader(self) -> DataLoader:
+        return DataLoader(self.train_dataset, collate_fn=lambda numbers: {"number": numbers[0]})
+
+    def _save(self, output_dir: str, state_dict: Any = None) -> None:
+        check_finite(self.model)
+        self.model.model.save(output_dir, create_model_card=False)
+        save_trained(self.model, Path(output_dir, _TRAINED_FILE))
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        load_trained(self.model, Path(resume_from_checkpoint, _TRAINED_FILE))
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        """Each batch seeds itself."""
+
+
+class _Steps(TrainerCallback):
+    def __init__(self, steps_per_epoch: int) -> None:
+        self._steps_per_epoch = steps_per_epoch
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar = progress_bar("Training", state.max_steps - state.global_step, "steps")
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.update()
+        control.should_save |= state.global_step % self._steps_per_epoch == 0
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.close()
