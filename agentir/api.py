@@ -4,13 +4,16 @@
 imported on use, so that importing agentir stays quick.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from agentir.config import Context, Mode, load_config, merge
 from agentir.formats.export import ExportFormat
 from agentir.protocols import Retriever
+from agentir.records import Hit
 from agentir.storage import StrPath
 
 
@@ -53,11 +56,48 @@ def train(rows: StrPath, *, out: StrPath, **settings: Any) -> dict[str, Any]:
     return tune.train(load_config(None, settings), str(rows), Path(out))
 
 
-def build_index(corpus: StrPath, *, out: StrPath, **settings: Any) -> dict[str, Any]:
-    """Build, resume or update an index."""
+def build_index(
+    corpus: StrPath | None, *, out: StrPath, add: bool = False, delete: Sequence[str] = (), **settings: Any
+) -> dict[str, Any]:
+    """Make `out` an index of `corpus`. With `add`, or ids to `delete`, the index keeps its other documents."""
     from agentir.pipeline import index
 
-    return index.build_index(load_config(None, settings | {"corpus": corpus}), Path(out))
+    delete = [delete] if isinstance(delete, str) else delete
+    return index.build_index(load_config(None, settings | {"corpus": corpus}), Path(out), add, delete)
+
+
+def export_vectors(folder: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any]:
+    """Write the documents of an index or a run, with their vectors, as Parquet."""
+    from agentir.pipeline import index
+
+    return index.export_vectors(Path(folder), Path(out), force)
+
+
+def export_files(source: StrPath, *, out: StrPath) -> dict[str, Any]:
+    """Write a corpus, an index or a run as a folder of text files."""
+    from agentir.pipeline import environments
+
+    return environments.export_files(str(source), Path(out))
+
+
+def ablate(config: StrPath | None = None, *, out: StrPath, estimate: bool = False, **settings: Any) -> dict[str, Any]:
+    """Run the cells of `grid` and report them as one table. With `estimate`, only say how long that would take."""
+    from agentir.ablation import run
+
+    return run.ablate(load_config(config, settings), Path(out), estimate)
+
+
+def search_messages(
+    retriever: Retriever, messages: Iterable[Any], query: str, *, k: int = 5, question: str | None = None
+) -> list[Hit]:
+    """Search with the reasoning in an agent's OpenAI, Anthropic or LangChain messages.
+
+    The overall question is the first user message, unless `question` is given.
+    """
+    from agentir.formats.conversation import request_from
+
+    request = request_from(messages, query)
+    return retriever.search([request if question is None else replace(request, question=question)], k=k)[0]
 
 
 def load(folder: StrPath, *, mode: Mode | None = None, context: Context | None = None, **settings: Any) -> Retriever:
@@ -94,17 +134,17 @@ def run_agent(
     k: int | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Run a live agent on `questions`, searching an index or a run, and score it. `llm` gives its `url` and `model`."""
+    """Run a live agent on `questions`, and score it. `llm` gives its `url` and `model`, and `agent` its `tools`."""
     from agentir.pipeline import agent
 
     return agent.run_agent(Path(folder), load_config(None, search_settings(settings, mode, context, k)), Path(out))
 
 
-def compare_runs(first: StrPath, second: StrPath) -> dict[str, Any]:
-    """Compare two live runs on the questions that they share."""
+def compare_runs(first: StrPath, second: StrPath, *others: StrPath) -> dict[str, Any]:
+    """Compare live runs on the questions that they share. The second is paired with the first."""
     from agentir.pipeline import agent
 
-    return agent.compare_runs(Path(first), Path(second))
+    return agent.compare_runs(*map(Path, (first, second, *others)))
 
 
 def export_run(folder: StrPath, *, out: StrPath) -> dict[str, Any]:

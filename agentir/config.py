@@ -19,6 +19,8 @@ CONTEXTS = ("query", "question", "queries", "history", "documents", "reasoning",
 TEMPLATE_FIELDS = ("query", "reasoning", "question", "queries", "history", "documents")
 
 Mode = Literal["dense", "bm25", "hybrid"]
+Labels = Literal["auto", "gold", "log"]
+OracleName = Literal["local", "cross-encoder", "llm"]
 ToolSet = Literal["search", "shell", "grep", "pull"]
 Level = Literal["L0", "L1", "L2", "L3", "L4"]
 
@@ -28,7 +30,7 @@ def _path_as_text(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+    return [value] if isinstance(value, str | int | os.PathLike) else value
 
 
 def _check_url(url: str) -> str:
@@ -56,9 +58,11 @@ def template_fields(template: str) -> list[str]:
 
 
 Context = Annotated[str, AfterValidator(_check_context)]  # a name in CONTEXTS, or a template
+_Listed = BeforeValidator(_as_list)
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Url = Annotated[str, AfterValidator(_check_url)]
 Source = Annotated[str, BeforeValidator(_path_as_text)]
-Sources = Annotated[list[Source], BeforeValidator(_as_list)]
+Sources = Annotated[list[Source], _Listed]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -80,7 +84,7 @@ class Section(BaseModel):
 
 
 class ReadConfig(Section):
-    search_tools: Annotated[list[str], BeforeValidator(_as_list)] = []
+    search_tools: Annotated[list[str], _Listed] = []
     query_argument: str | None = None
     strict: bool = False
 
@@ -163,7 +167,7 @@ class LevelConfig(Section):
     l2_characters: Count = 20_000
     total_characters: Count = 240_000
     kept_turns: Count = 12
-    summary_characters: Count = 200_000
+    summary_characters: Count = 240_000
     kept_tokens: Count = 20_000
 
 
@@ -197,8 +201,8 @@ class RankConfig(Section):
 
 
 class SynthConfig(Section):
-    oracle: Literal["local", "cross-encoder", "llm"] = "local"
-    labels: Literal["auto", "gold", "log"] = "auto"
+    oracle: OracleName = "local"
+    labels: Labels = "auto"
     pool: Annotated[int, Field(ge=2)] = 50
     positives: Count = 4
     negatives: Count = 7
@@ -215,6 +219,7 @@ class TrainConfig(Section):
     hard_negatives: int = Field(default=7, ge=0)
     validation_share: float = Field(default=0.1, gt=0, lt=1)
     drop_parts: float = Field(default=0.2, ge=0, lt=1)
+    learn_fusion: bool = True
     accumulation: Count = 1
     cache_gradients: bool = False
     checkpoint_layers: bool = False
@@ -222,10 +227,10 @@ class TrainConfig(Section):
     lora_rank: Count | None = None
     lora_alpha: Positive = 64
     lora_dropout: float = Field(default=0.1, ge=0, lt=1)
-    lora_modules: Annotated[list[str], BeforeValidator(_as_list)] = []
+    lora_modules: Annotated[list[str], _Listed] = []
     lora_save: Literal["adapter", "merged"] = "adapter"
     checkpoint_steps: Count = 200
-    loggers: Annotated[list[str], BeforeValidator(_as_list)] = []
+    loggers: Annotated[list[str], _Listed] = []
 
     @property
     def rows_per_batch(self) -> int:
@@ -258,7 +263,21 @@ class SearchConfig(Section):
 
 class EvalConfig(Section):
     k: Count = 5
+    segment_characters: Count = 200
     test_share: float = Field(default=0.25, gt=0, lt=1)
+
+
+class GridConfig(Section):
+    score: Literal["replay", "live"] = "replay"
+    context: Annotated[list[Context], _Listed] = []
+    trained: Annotated[list[bool], _Listed, Field(min_length=1)] = [False, True]
+    labels: Annotated[list[Labels], _Listed] = []
+    oracle: Annotated[list[OracleName], _Listed] = []
+    retriever: Annotated[list[Mode], _Listed] = []
+    model: Sources = []
+    seed: Annotated[list[Seed], _Listed] = []
+    tools: Annotated[list[ToolSet], _Listed] = []
+    level: Annotated[list[Level], _Listed] = []
 
 
 class Config(Section):
@@ -271,7 +290,7 @@ class Config(Section):
     test_qrels: Source | None = None
     index: Source | None = None
     model: Source | None = None
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    seed: Seed = 0
 
     read: ReadConfig = ReadConfig()
     encoder: EncoderConfig = EncoderConfig()
@@ -286,6 +305,7 @@ class Config(Section):
     levels: LevelConfig = LevelConfig()
     shell: ShellConfig = ShellConfig()
     serve: ServeConfig = ServeConfig()
+    grid: GridConfig = GridConfig()
     rank: RankConfig = RankConfig()
     llm: LlmConfig = LlmConfig()
     helper: LlmConfig = LlmConfig()
@@ -333,6 +353,16 @@ def load_config(file: StrPath | None = None, settings: Mapping[str, Any] | None 
     _validate(values, f"{file}: ")
     given = {key: value for key, value in (settings or {}).items() if value is not None}
     return _validate(merge(values, given), "")
+
+
+def read_key(variable: str, required: bool = False) -> str:
+    """A key or token from the environment. Errors name the variable, and never what it holds."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise AgentIRError(f"{variable} holds characters that no key has. Set it again.")
+    if required and not key:
+        raise AgentIRError(f"{variable} holds no key. Put one in that environment variable.")
+    return key
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -27,9 +27,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise AgentIRError(
-            f"This needs {error.name or module}. Install agentir's `{extra}` extra: pip install '.[{extra}]' in its folder."
-        ) from None
+        remedy = f"In agentir's folder, run: pip install '.[{extra}]'"
+        raise AgentIRError(f"This needs {error.name or module}, from the `{extra}` extra. {remedy}") from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

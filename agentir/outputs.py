@@ -10,14 +10,15 @@ from filelock import FileLock, Timeout
 
 from agentir.errors import AgentIRError
 
-Kind = Literal["index", "run", "rollout", "export"]
+Kind = Literal["index", "run", "rollout", "export", "ablation"]
 
 # What each kind of folder may write or remove.
 _NAMES: dict[Kind, str] = {
     "index": r"index\.json|(documents|vectors|bm25|catalog|faiss)-(draft|[0-9a-f]{16}).*",
     "run": r"(base-)?index|model|checkpoints|live|replies|tensorboard|rows\.jsonl|report\.(html|md|csv)|"
     r"(report|retriever|stages|usage)\.json",
-    "rollout": r"episodes|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
+    "rollout": r"episodes|transcripts|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
+    "ablation": r"indexes|labels|models|scores|live|replies|usage\.json|report\.(json|html|md|csv)",
     "export": r"runs|evaluation_summary\.json",
 }
 _FORMAT_FIELD = re.compile(rb'\{\s*"format": ?"(agentir\.\w+)\.v')
@@ -29,6 +30,17 @@ def check_output_file(path: Path, *, own_format: str | None, force: bool) -> Non
         raise AgentIRError(f"{path} is a folder. Give --out a file name.")
     if not force and path.exists() and path.stat().st_size and not (own_format and _format_of(path) == own_format):
         raise AgentIRError(f"{path} exists. Choose another --out, or pass --force to replace it.")
+
+
+def check_log_file(path: Path, own_format: str) -> None:
+    """Make `path` ready to be added to, unless it holds something else. A line that a crash cut short is ended."""
+    if path.is_dir() or (path.exists() and path.stat().st_size and _format_of(path) != own_format):
+        raise AgentIRError(f"{path} exists, and is not a request log. Choose another file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
+            file.write(b"\n")
 
 
 def check_output_folder(path: Path, kind: Kind) -> None:

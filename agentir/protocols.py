@@ -22,6 +22,16 @@ class Oracle(Protocol):
         ...
 
 
+class Library(Protocol):
+    """A corpus, as scoring needs it."""
+
+    def source_id(self, key: str) -> str | None:
+        """The whole document that an id stands for, if there is one."""
+        ...
+
+    def text(self, source_id: str) -> str: ...
+
+
 class ChatModel(Protocol):
     def complete(self, messages: Sequence[Message], **options: Any) -> Reply:
         """Get the next turn. `options` are fields of the request, such as `tools` and `stop`."""

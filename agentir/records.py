@@ -59,6 +59,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     opened: tuple[Hit, ...] = ()
     tool: str = "search"
     kind: Literal["search", "open", "other"] = "search"
+    arguments: str = ""  # a file tool's pattern, command or path; `query` then holds the words that it sought
 
     @property
     def is_search(self) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -112,6 +112,13 @@ def tree_digest(path: Path) -> str:
         return file_digest(path)
     files = sorted(file for file in path.rglob("*") if file.is_file())
     return value_digest([(file.relative_to(path).as_posix(), file_digest(file)) for file in files])
+
+
+def stream_digest(records: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for record in records:
+        digest.update(msgspec.json.encode(record))
+    return digest.hexdigest()
 
 
 def value_digest(value: Any) -> str:

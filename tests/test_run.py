@@ -100,7 +100,7 @@ def test_without_gold_the_report_says_so(tmp_path, job):
 
 def test_passages_are_labelled_and_scored_by_their_parent(tmp_path, job):
     report = agentir.run(out=tmp_path, **job | {"passages": {"words": 12}})
-    example = list(RowSource(str(tmp_path / "rows.jsonl")))[0]
+    example = next(iter(RowSource(str(tmp_path / "rows.jsonl"))))
     assert {key.partition("#")[0] for key in example.positives if "#" in key} <= set(example.relevant)
     assert not {key.partition("#")[0] for key in example.negatives} & set(example.relevant)
     assert report["index"]["documents"] > 200

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from agentir.agent.prompts import task_prompt
+from agentir.config import AgentConfig
 from agentir.formats.fields import parse_literal
 from agentir.formats.logs.tagged import RESULT_TAGS, read_tagged
 from agentir.formats.logs.transcript import Transcript
@@ -15,7 +17,6 @@ from agentir.records import Hit, Reply, ToolCall
 
 _RESULT_TAG = re.compile("|".join(map(re.escape, RESULT_TAGS)))
 _CLOSING_TAGS = {"<search>": "</search>", "<tool_call>": "</tool_call>"}
-_TASK = "You answer questions by searching a corpus. Think before each search, and search as often as you need."
 
 
 class Turn(NamedTuple):
@@ -61,12 +62,18 @@ def _schema(tool: Tool) -> dict[str, Any]:
     }
 
 
+def _answer_tags(config: AgentConfig) -> str:
+    return f"Put your final answer{', in a few words,' * (config.task == 'answer')} inside <answer></answer>."
+
+
 class Dialect:
     """Native tool calls. The tag dialects change the parts that differ."""
 
-    def instructions(self, tools: Sequence[Tool]) -> str:
+    def instructions(self, tools: Sequence[Tool], config: AgentConfig) -> str:
+        if config.task == "rank":
+            return task_prompt(config)
         return (
-            f"{_TASK} End with three lines:\nExplanation: your reasons, citing documents as [docid]\n"
+            f"{task_prompt(config)} End with three lines:\nExplanation: your reasons, citing documents as [docid]\n"
             "Exact Answer: the answer in a few words\nConfidence: from 0% to 100%"
         )
 
@@ -108,12 +115,13 @@ class Dialect:
 class Tongyi(Dialect):
     result_tag, stop = "tool_response", "<tool_response>"
 
-    def instructions(self, tools: Sequence[Tool]) -> str:
+    def instructions(self, tools: Sequence[Tool], config: AgentConfig) -> str:
+        call = {"name": tools[0].name, "arguments": dict.fromkeys(tools[0].parameters["required"], "...")}
         listed = "\n".join(json.dumps(_schema(tool)) for tool in tools)
         return (
-            f"{_TASK} Put your final answer, in a few words, inside <answer></answer>.\n\n"
+            f"{task_prompt(config)} {_answer_tags(config)}\n\n"
             f"<tools>\n{listed}\n</tools>\n\n"
-            'Call a tool like this:\n<tool_call>\n{"name": "search", "arguments": {"query": "..."}}\n</tool_call>'
+            f"Call a tool like this:\n<tool_call>\n{json.dumps(call)}\n</tool_call>"
         )
 
     def options(self, tools: Sequence[Tool], must_answer: bool) -> dict[str, Any]:
@@ -148,11 +156,10 @@ class Tongyi(Dialect):
 class SearchR1(Tongyi):
     result_tag, stop = "information", "</search>"
 
-    def instructions(self, tools: Sequence[Tool]) -> str:
+    def instructions(self, tools: Sequence[Tool], config: AgentConfig) -> str:
         return (
-            f"{_TASK} Think inside <think></think>. To search, write <search>your query</search>, and the results "
-            "will come inside <information></information>. "
-            "Put your final answer, in a few words, inside <answer></answer>."
+            f"{task_prompt(config)} Think inside <think></think>. To search, write <search>your query</search>, "
+            f"and the results will come inside <information></information>. {_answer_tags(config)}"
         )
 
     def show_hits(self, query: str, hits: Sequence[Hit]) -> str:

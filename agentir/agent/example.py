@@ -1,6 +1,7 @@
 """A made-up episode to show a small model, which copies a pattern better than it follows instructions."""
 
 from agentir.agent.dialects import Dialect, Turn
+from agentir.config import ToolSet
 from agentir.protocols import Message
 from agentir.records import Hit, ToolCall
 
@@ -25,13 +26,24 @@ _EPISODES = [
 ]
 
 
-def example_messages(dialect: Dialect) -> list[Message]:
+def example_messages(dialect: Dialect, tools: ToolSet) -> list[Message]:
     messages: list[Message] = []
     for question, searches, conclusion in _EPISODES:
         messages.append({"role": "user", "content": question})
         for reasoning, query, found in searches:
-            calls = [ToolCall(f"example_{len(messages)}", "search", {"query": query})]
+            name, arguments, output = _call(dialect, tools, query, found)
+            calls = [ToolCall(f"example_{len(messages)}", name, arguments)]
             messages.append(dialect.assistant(Turn(dialect.write_search(reasoning, query), reasoning, calls, "")))
-            messages += dialect.results(calls, [dialect.show_hits(query, [Hit("example", None, query, found)])])
+            messages += dialect.results(calls, [output])
         messages.append({"role": "assistant", "content": dialect.write_answer(*conclusion)})
     return messages
+
+
+def _call(dialect: Dialect, tools: ToolSet, query: str, found: str) -> tuple[str, dict[str, str], str]:
+    path = f"{query.replace(' ', '_')}.txt"
+    return {
+        "search": ("search", {"query": query}, dialect.show_hits(query, [Hit("example", None, query, found)])),
+        "grep": ("grep", {"pattern": query}, f"{path}:3:{found}"),
+        "shell": ("bash", {"command": f"rg -i '{query}'"}, f"{path}:{found}"),
+        "pull": ("pull", {"query": query}, f"Pulled 100 new files. The best:\n{path}: {found}"),
+    }[tools]

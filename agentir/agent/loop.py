@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from agentir.agent.dialects import DIALECTS, Turn, read_turn
 from agentir.agent.example import example_messages
-from agentir.config import AgentConfig
+from agentir.agent.history import History, as_text, level_of
+from agentir.config import Config
 from agentir.errors import ServiceError, ToolError
-from agentir.protocols import ChatModel, Message, Tool
+from agentir.protocols import ChatModel, Tool
 from agentir.records import Reply, SearchRequest, Step, ToolCall, Usage
 from agentir.text import TokenCounter
 
@@ -18,21 +19,22 @@ _GO_ON = "That reply was empty or cut off. Think briefly, then call a tool or gi
 class Agent:
     """One episode: ask the model, run its calls, and go on until it answers."""
 
-    def __init__(self, model: ChatModel, tools: Sequence[Tool], config: AgentConfig, tokens: TokenCounter) -> None:
-        self._model, self._config, self._tokens = model, config, tokens
-        self._tools, self._dialect = list(tools), DIALECTS[config.dialect]
+    def __init__(self, model: ChatModel, tools: Sequence[Tool], config: Config, tokens: TokenCounter) -> None:
+        self._model, self._config, self._tokens = model, config.agent, tokens
+        self._tools, self._dialect = list(tools), DIALECTS[config.agent.dialect]
         self._last_call_failed = False
-        self.messages: list[Message] = [
-            {"role": "system", "content": config.prompt or self._dialect.instructions(tools)}
-        ]
-        self.messages += example_messages(self._dialect) if config.show_example else []
+        self.history = History(self._dialect, level_of(config), config.levels, tokens)
+        prompt = config.agent.prompt or self._dialect.instructions(tools, config.agent)
+        self.history.opening.append({"role": "system", "content": prompt})
+        self.history.opening += example_messages(self._dialect, config.agent.tools) if config.agent.show_example else []
+        self.tool_calls = 0
         self.steps: list[Step] = []
         self.usage = Usage()
         self.conclusion = self.error = ""
 
     def run(self, question: str, stop: threading.Event) -> str:
         """Return the episode's status."""
-        self.messages.append({"role": "user", "content": question})
+        self.history.opening.append({"role": "user", "content": question})
         try:
             return self._loop(question, stop)
         except ServiceError as error:
@@ -46,34 +48,38 @@ class Agent:
                 return "interrupted"
             must_answer = number == self._config.max_calls or context_tokens >= self._config.context_tokens
             if must_answer:
-                self._tell(_ANSWER_NOW)
+                self.history.tell(_ANSWER_NOW)
             reply, turn = self._ask(number, must_answer)
             if turn.conclusion and not turn.calls and not reply.cut_off:
                 self.conclusion = turn.text.strip()
                 return "completed"
             if must_answer:
                 break
-            outputs = self._run_calls(turn, question)
-            if outputs:
-                self.messages += self._dialect.results(turn.calls, outputs)
-            else:
-                self._tell(_GO_ON)
+            if not (outputs := self.history.add_results(self._run_calls(turn, question))):
+                self.history.tell(_GO_ON)
             context_tokens = reply.usage.tokens + sum(map(self._tokens.count, outputs))
+            if self.history.compact(self._summarize):
+                context_tokens = self._tokens.count(as_text(self.history.view()))
         return "no_answer"
 
+    def _summarize(self, prompt: str) -> str:
+        reply = self._model.complete([{"role": "user", "content": prompt}])
+        self.usage += reply.usage
+        return reply.content.rpartition("</think>")[2].partition("<think>")[0].strip()
+
     def _ask(self, number: int, must_answer: bool) -> tuple[Reply, Turn]:
-        reply = self._model.complete(self.messages, **self._dialect.options(self._tools, must_answer))
+        reply = self._model.complete(self.history.view(), **self._dialect.options(self._tools, must_answer))
         turn = read_turn(reply, number)
         self.usage += reply.usage
-        self.messages.append(
-            self._dialect.assistant(turn) | ({reply.reasoning_key: reply.reasoning} if reply.reasoning else {})
-        )
+        reasoning = {reply.reasoning_key: reply.reasoning} if reply.reasoning else {}
+        self.history.add_reply(self._dialect.assistant(turn) | reasoning, turn.calls)
         return reply, turn
 
     def _run_calls(self, turn: Turn, question: str) -> list[str]:
         # Reasoning that follows an error is about the error, so the retriever does not get it.
         reasoning, outputs = "" if self._last_call_failed else turn.reasoning, []
         self._last_call_failed = False
+        self.tool_calls += len(turn.calls)
         for call in turn.calls:
             try:
                 result = self._tool(call)(call.arguments, SearchRequest("", reasoning, question, tuple(self.steps)))
@@ -94,10 +100,3 @@ class Agent:
         if call.arguments is None:
             raise ToolError("The arguments are not a valid JSON object.")
         return tool
-
-    def _tell(self, text: str) -> None:
-        """Some chat templates refuse two user messages in a row."""
-        if self.messages[-1]["role"] == "user":
-            self.messages[-1] = {"role": "user", "content": f"{self.messages[-1]['content']}\n\n{text}"}
-        else:
-            self.messages.append({"role": "user", "content": text})

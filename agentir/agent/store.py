@@ -22,6 +22,9 @@ class Rollout(Struct, frozen=True, tag_field="format", tag="agentir.rollout.v1")
     error: str = ""
     labels: list[Label] = []
     skipped_labels: list[str] = []
+    tool_calls: int | None = None
+    seconds: float | None = None
+    ranking: list[str] | None = None
 
 
 class _Setup(Struct, tag_field="format", tag="agentir.setup.v1"):
@@ -58,6 +61,9 @@ class RolloutStore:
 
     def save(self, rollout: Rollout) -> None:
         write_json(self._path(rollout.question), rollout)
+
+    def transcript_path(self, question: Question) -> Path:
+        return self._folder / "transcripts" / f"{self._path(question).stem}.jsonl"
 
     def _path(self, question: Question) -> Path:
         """Named by a hash, because an id may hold any character and a question may be reworded."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agentir.agent.file_tools import schema
 from agentir.errors import ToolError
 from agentir.formats.logs.transcript import scalar
 from agentir.protocols import Retriever
@@ -18,10 +19,6 @@ ShowHits = Callable[[str, Sequence[Hit]], str]
 _MAX_QUERIES_PER_CALL = 20
 
 
-def _one_text_argument(name: str, description: str) -> dict[str, Any]:
-    return {"type": "object", "properties": {name: {"type": "string", "description": description}}, "required": [name]}
-
-
 class SearchTool:
     """The model gives a query. Its reasoning goes to the retriever too, unseen by it."""
 
@@ -29,8 +26,8 @@ class SearchTool:
 
     def __init__(self, retriever: Retriever, k: int, tokens: TokenCounter, snippet_tokens: int, show: ShowHits) -> None:
         self.description = f"Search the corpus. Returns the top {k} documents, each with its docid and first words."
-        self.parameters = _one_text_argument("query", "What to search for.")
-        self._retriever, self._k, self._tokens, self._snippet_tokens, self._show = (
+        self.parameters = schema({"query": ("string", "What to search for.")})
+        self.retriever, self._k, self._tokens, self._snippet_tokens, self._show = (
             retriever,
             k,
             tokens,
@@ -46,7 +43,7 @@ class SearchTool:
         steps: list[Step] = []
         for query in map(str.strip, queries):
             request = replace(context, query=query, history=(*context.history, *steps))
-            (hits,) = self._retriever.search([request], k=self._k)
+            (hits,) = self.retriever.search([request], k=self._k)
             snippets = tuple(replace(hit, text=self._tokens.head(hit.text, self._snippet_tokens)) for hit in hits)
             steps.append(Step(query, context.reasoning, snippets))
         return ToolResult("\n=======\n".join(self._show(step.query, step.hits) for step in steps), tuple(steps))
@@ -57,7 +54,7 @@ class DocumentTool:
 
     def __init__(self, index: Index, characters: int) -> None:
         self.description = "Read a document, given a docid from a search."
-        self.parameters = _one_text_argument("docid", "The document's docid.")
+        self.parameters = schema({"docid": ("string", "The document's docid.")})
         self._index, self._characters = index, characters
 
     def __call__(self, arguments: dict[str, Any], context: SearchRequest) -> ToolResult:
@@ -65,9 +62,7 @@ class DocumentTool:
         if not (rows := self._index.rows_of([docid])):
             raise ToolError(f"No document has the docid '{docid[:100]}'. Use one from a search result.")
         first = self._index.documents[min(rows)]
-        # A passage stands for its whole document, as a snippet does.
-        passages = (self._index.documents[row].text for row in self._index.source_rows[first.source_id])
-        text = "\n".join(passages)
+        text = self._index.whole_document(min(rows)).text  # a passage stands for its whole document, as a snippet does
         shown = text if len(text) <= self._characters else f"{text[: self._characters]} [...]"
         step = Step(
             reasoning=context.reasoning,

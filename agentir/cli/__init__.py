@@ -5,7 +5,8 @@ import sys
 
 from tqdm import tqdm
 
-from agentir.cli.commands import app
+from agentir.cli import tuning, searching, agents  # noqa: F401  (each adds its commands, in this order)  # isort: skip
+from agentir.cli.app import app
 from agentir.cli.display import printable
 from agentir.errors import AgentIRError
 from agentir.progress import log

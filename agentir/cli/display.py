@@ -52,13 +52,16 @@ def training(result: dict[str, Any]) -> None:
 
 def agent(result: dict[str, Any]) -> None:
     usage = result["usage"]
-    summary({name: value for name, value in result.items() if name not in ("format", "config", "usage", "judge")})
+    _table(tables.episode_table({result["tools"]: result}))
+    hidden = ("format", "config", "usage", "judge", "coverage", "localization", "wrong_by_gold_surfaced")
+    summary({name: value for name, value in result.items() if name not in hidden})
     _say(f"usage: {usage['calls']} calls, {usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out")
     if usage["cost"]:
         _say(f"cost: {usage['cost']:.2f}")
 
 
 def comparison(result: dict[str, Any]) -> None:
+    _table(tables.episode_table(result["runs"]))
     _table(tables.live_table(result, "First", "Second"))
 
 
@@ -68,7 +71,11 @@ def replay(result: dict[str, Any]) -> None:
         for name, s in [("All", result), *result["agents"].items()]
     ]
     header = ["Agent", "Episodes", f"Recall@{result['k']}", "95% interval", "All found", "Searches"]
-    _table(tables.Table(f"Replay, {result['mode']}", header, rows, text_columns=1))
+    _table(
+        tables.Table(
+            f"Replay, {result['mode']}" + ", skipping what was seen" * result["skip_seen"], header, rows, text_columns=1
+        )
+    )
     for caveat in evidence_caveats(result["evidence"]):
         _say(caveat, "dim")
 
@@ -134,6 +141,8 @@ def _say(text: str, style: str = "") -> None:
 
 
 def _table(table: tables.Table) -> None:
+    if not table.rows:
+        return
     shown = RichTable(box=box.SIMPLE_HEAD)
     for number, name in enumerate(table.header):
         shown.add_column(

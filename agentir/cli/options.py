@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from agentir.config import Context, Mode, load_config, merge, parse_assignments
+from agentir.config import CONTEXTS, Mode, load_config, merge, parse_assignments
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="An index or a run.")]
 OutFile = Annotated[Path, Option("--out", help="The file to write.")]
@@ -31,9 +31,17 @@ ConfigFile = Annotated[Path | None, Option("--config", help="A YAML file of sett
 
 SearchMode = Annotated[Mode | None, Option("--mode", help="Default: what the run saved, or hybrid.")]
 SearchContext = Annotated[
-    Context | None, Option("--context", help="Search with the query alone, or with its reasoning.")
+    str | None, Option("--context", help=f"What of a request to use: {', '.join(CONTEXTS)}, or a template.")
 ]
+SkipSeen = Annotated[bool, Option("--skip-seen", help="Leave out what an episode has already been shown.")]
+Split = Annotated[str, Option("--split", help="Which of the BEIR folder's qrels to use.")]
+TestLogs = Annotated[list[str] | None, Option(help="Logs to score on. Default: a share of the questions.")]
+TestQuestions = Annotated[str | None, Option(help="The questions to score on.")]
 K = Annotated[int | None, Option("-k", min=1, help="Hits per search. Default: 5.")]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None and value is not False}
 
 
 def settings(
@@ -51,5 +59,5 @@ def settings(
     read = {"search_tools": search_tools, "query_argument": query_argument, "strict": strict}
     flags["read"] = {key: value for key, value in read.items() if value}
     flags["llm"] = {key: value for key, value in {"url": llm, "model": llm_model}.items() if value}
-    given = merge({key: value for key, value in flags.items() if value}, parse_assignments(assignments or []))
-    return load_config(config, given).model_dump(exclude_unset=True)
+    chosen = merge({key: value for key, value in flags.items() if value}, parse_assignments(assignments or []))
+    return load_config(config, chosen).model_dump(exclude_unset=True)

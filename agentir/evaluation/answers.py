@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from statistics import fmean
 
 from agentir.llm.account import Asker
@@ -63,7 +63,7 @@ def stated_confidence(response: str) -> float:
     return float(number) if is_fraction else min(float(number), 100) / 100
 
 
-def cited_ids(response: str, corpus_ids: Collection[str]) -> set[str]:
+def cited_ids(response: str, corpus_ids: Container[str]) -> set[str]:
     """What stands in brackets. Words with no digit count only if they are ids, which leaves out `[sic]`."""
     cited = set()
     for inside in _CITATION.findall(response):

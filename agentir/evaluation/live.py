@@ -1,7 +1,7 @@
 """Scores of live episodes, and the comparison of two runs."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -9,11 +9,27 @@ from msgspec import Struct
 
 from agentir.errors import AgentIRError
 from agentir.evaluation.answers import calibration_error, cited_ids, exact_match, f1, stated_confidence
+from agentir.evaluation.coverage import surfaced_gold
 from agentir.evaluation.intervals import bootstrap_interval
-from agentir.evaluation.metrics import episode_recall
+from agentir.protocols import Library
 from agentir.records import Question, Trajectory
 
-_MEANS = {"accuracy": "correct", "exact_match": "exact_match", "f1": "f1", "recall": "recall", "searches": "searches"}
+_MEANS = {
+    "accuracy": "correct",
+    "exact_match": "exact_match",
+    "f1": "f1",
+    "recall": "recall",
+    "searches": "searches",
+    "nDCG@10": "ndcg",
+}
+
+
+class _KnownIds:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._library.source_id(key) is not None
 
 
 class QuestionScore(Struct, frozen=True):
@@ -31,13 +47,17 @@ class QuestionScore(Struct, frozen=True):
     cited: int
     cited_retrieved: int
     cited_gold: int | None
+    localizations: list[float] = []  # one for each gold document that was surfaced
+    ndcg: float | None = None
+    tool_calls: int | None = None
+    tokens: int | None = None
+    seconds: float | None = None
 
 
-def score_episode(question: Question, trajectory: Trajectory, source_of: Mapping[str, str]) -> QuestionScore:
-    """`source_of` maps every id that could be cited to its whole document."""
-    results = [[hit.source_id for hit in step.hits] for step in trajectory.steps if step.is_search]
-    retrieved = {found for result in results for found in result}
-    cited = {source_of.get(key, key) for key in cited_ids(trajectory.conclusion, source_of)}
+def score_episode(question: Question, trajectory: Trajectory, library: Library, segment: int) -> QuestionScore:
+    surfaced = surfaced_gold(trajectory.steps, {key: library.text(key) for key in question.gold_ids}, segment)
+    retrieved = {hit.source_id for step in trajectory.steps for hit in (*step.hits, *step.opened)}
+    cited = {library.source_id(key) or key for key in cited_ids(trajectory.conclusion, _KnownIds(library))}
     return QuestionScore(
         question.id,
         question.text,
@@ -45,12 +65,13 @@ def score_episode(question: Question, trajectory: Trajectory, source_of: Mapping
         trajectory.correct,
         exact_match(trajectory.answer, question.answers) if question.answers else None,
         f1(trajectory.answer, question.answers) if question.answers else None,
-        episode_recall(results, question.gold_ids) if question.gold_ids else None,
-        len(results),
+        len(surfaced) / len(question.gold_ids) if question.gold_ids else None,
+        len(trajectory.search_positions()),
         stated_confidence(trajectory.conclusion),
         len(cited),
         len(cited & retrieved),
         len(cited.intersection(question.gold_ids)) if question.gold_ids else None,
+        list(surfaced.values()),
     )
 
 
@@ -58,9 +79,19 @@ def summarize_scores(scores: Sequence[QuestionScore]) -> dict[str, Any]:
     """Episodes that failed or never ran are in every mean."""
     answered = [score for score in scores if score.status == "completed" and score.correct is not None]
     with_gold = [score for score in scores if score.cited_gold is not None]
+    shares = [score.recall for score in scores if score.recall is not None]
+    wrong = [score.recall for score in scores if score.recall is not None and score.correct is False]
     return {
         "questions": len(scores),
         **{name: _mean(getattr(score, field) for score in scores) for name, field in _MEANS.items()},
+        "coverage": {"any": _mean(s > 0 for s in shares), "mean": _mean(shares), "all": _mean(s == 1 for s in shares)},
+        "localization": _mean(value for score in scores for value in score.localizations),
+        "wrong_by_gold_surfaced": {
+            "none": wrong.count(0),
+            "some": sum(0 < s < 1 for s in wrong),
+            "all": wrong.count(1),
+        },
+        **{name: _mean(getattr(score, name) for score in scores) for name in ("tool_calls", "tokens", "seconds")},
         "calibration_error": calibration_error([s.confidence for s in answered], [bool(s.correct) for s in answered]),
         "cited_retrieved": _share(sum(s.cited_retrieved for s in scores), sum(s.cited for s in scores)),
         "cited_gold": _share(sum(s.cited_gold or 0 for s in with_gold), sum(s.cited for s in with_gold)),

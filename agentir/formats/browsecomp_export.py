@@ -22,7 +22,9 @@ def run_record(trajectory: Trajectory) -> dict[str, Any]:
         "query_id": trajectory.question_id,
         "tool_call_counts": Counter(step.tool for step in trajectory.steps),
         "status": trajectory.status,
-        "retrieved_docids": sorted({hit.source_id for step in trajectory.steps for hit in step.hits if hit.source_id}),
+        "retrieved_docids": sorted(
+            {hit.source_id for step in trajectory.steps for hit in (*step.hits, *step.opened) if hit.source_id}
+        ),
         "result": result,
     }
 
@@ -46,7 +48,8 @@ def summary_record(summary: dict[str, Any], trajectories: Sequence[Trajectory]) 
 
 
 def _call(step: Step) -> dict[str, Any]:
-    arguments = {"query": step.query} if step.is_search else {"docid": step.opened[0].source_id}
+    named = {"query": step.query, "docid": step.opened[0].source_id if step.opened else "", "input": step.arguments}
+    arguments = {name: value for name, value in named.items() if value}
     hits = [{"docid": hit.source_id, "score": hit.score, "snippet": hit.text} for hit in step.hits]
     return _item("tool_call", json.dumps(hits) if step.is_search else None, step.tool, json.dumps(arguments))
 

@@ -67,15 +67,19 @@ def read_qrels(source: str, corpus_ids: Container[str] | None = None) -> Qrels:
 
 def read_beir(folder: Path, split: str, corpus_ids: Container[str]) -> tuple[list[Question], Qrels]:
     """The judged queries of one split, and their judgements."""
-    queries, splits = _beir_queries(folder), _beir_splits(folder)
-    if split not in splits:
-        remedy = suggest(split, splits) if splits else "Add it."
-        raise AgentIRError(f"{folder}: there is no qrels/{split}.tsv. {remedy}")
-    qrels = read_qrels(str(splits[split]), corpus_ids)
+    queries, judged = _beir_queries(folder), beir_qrels(folder, split)
+    qrels = read_qrels(judged, corpus_ids)
     questions = {question.id: question for question in read_questions(queries)}
     if unknown := next((query_id for query_id in qrels if query_id not in questions), None):
-        raise AgentIRError(f"{splits[split]}: the query '{unknown}' is not in {queries}. Add it or drop its lines.")
+        raise AgentIRError(f"{judged}: the query '{unknown}' is not in {queries}. Add it or drop its lines.")
     return [questions[query_id] for query_id in qrels], qrels
+
+
+def beir_qrels(folder: Path, split: str) -> str:
+    if split not in (splits := _beir_splits(folder)):
+        remedy = suggest(split, splits) if splits else "Add it."
+        raise AgentIRError(f"{folder}: there is no qrels/{split}.tsv. {remedy}")
+    return str(splits[split])
 
 
 def _beir_queries(folder: Path) -> str:

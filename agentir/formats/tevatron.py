@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from agentir.formats.corpus import parse_document
 from agentir.formats.fields import Row
+from agentir.formats.rendered import parse_rendered
 from agentir.records import Document, Example, Step, Trajectory
 
 QUERY = ("query", "query_text")
@@ -20,18 +21,12 @@ def parse_tevatron(row: Row) -> Example:
     negatives = tuple(negative for negative in row.ids(_NEGATIVES) if negative not in positives)
     query_id = row.id(["query_id"]) if row.find(["query_id"]) else text
     question_id = row.id(["question_id"]) if row.find(["question_id"]) else query_id
-    trajectory = Trajectory(query_id, row.text(["question"]), question_id, steps=(_parse_step(text),))
+    request = parse_rendered(text)
+    step = Step(request.query, request.reasoning)
+    trajectory = Trajectory(query_id, row.text(["question"]) or request.question, question_id, steps=(step,))
     return Example(trajectory, 0, dict.fromkeys(positives, 1 / len(positives)), negatives, positives, "tevatron")
 
 
 def inline_documents(row: Row) -> Iterator[Document]:
     for passage in (*row.items(POSITIVES[:1]), *row.items(_NEGATIVES[:1])):
         yield parse_document(Row.of(row.where, passage))
-
-
-def _parse_step(text: str) -> Step:
-    """Take AgentIR's rendered input apart again, so that it can be cut and rendered like any other."""
-    reasoning, separator, query = text.removeprefix("Reasoning: ").rpartition("\n\nQuery: ")
-    if not (text.startswith("Reasoning: ") and separator):
-        return Step(text)
-    return Step(query, "" if reasoning == "Empty" else reasoning)

@@ -1,11 +1,10 @@
 """A chat model behind any OpenAI-compatible endpoint."""
 
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
-from agentir.config import LlmConfig
+from agentir.config import LlmConfig, read_key
 from agentir.errors import AgentIRError, ServiceError
 from agentir.formats.jsonfile import parse_json
 from agentir.formats.logs.transcript import scalar, text_of
@@ -27,9 +26,7 @@ class OpenAIChat:
         import openai
 
         self._config = config
-        self._key = os.environ.get(config.api_key_env, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise AgentIRError(f"{config.api_key_env} holds characters that no key has. Set it again.")
+        self._key = read_key(config.api_key_env)
         self._refused: set[str] = set()
         self._client = openai.OpenAI(
             base_url=config.url,

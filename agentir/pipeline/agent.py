@@ -7,17 +7,19 @@ import msgspec
 
 from agentir.config import Config
 from agentir.errors import AgentIRError
-from agentir.evaluation.live import QuestionScore, compare_scores
+from agentir.evaluation.live import QuestionScore, compare_scores, summarize_scores
+from agentir.files.folder import Folder
 from agentir.formats.browsecomp_export import run_record, summary_record
 from agentir.formats.logs.reader import TRAJECTORIES_FILE
 from agentir.formats.questions import read_questions
 from agentir.llm.account import Account
 from agentir.outputs import check_output_folder, claim_folder
+from agentir.pipeline.environments import open_environment, retrieving
 from agentir.pipeline.rollouts import SUMMARY_FILE, SUMMARY_FORMAT, LiveRun, check_live_settings
 from agentir.progress import log
 from agentir.records import Trajectory
 from agentir.retrieval.index import Index
-from agentir.retrieval.loading import describe_retriever, open_folder, open_retriever
+from agentir.retrieval.loading import describe_retriever, open_retriever
 from agentir.storage import atomic_folder, read_stored, write_json
 
 
@@ -29,31 +31,47 @@ class _Summary(msgspec.Struct, tag_field="format", tag=SUMMARY_FORMAT):
     calibration_error: float | None
     judge: dict[str, Any] | None
     per_question: list[QuestionScore]
+    tools: str = "search"
 
 
 def run_agent(folder: Path, config: Config, out: Path) -> dict[str, Any]:
     check_output_folder(out, "rollout")
     check_live_settings(config)
-    index, config = open_folder(folder, config)
     if not config.questions:
         raise AgentIRError("There are no questions. Give --questions.")
-    questions = read_questions(config.questions, config.qrels, index.source_rows)[: config.agent.limit]
-    return live_run(index, Account(config, out)).run(questions, out)[1]
+    account = Account(config, out)
+    with open_environment(folder, account) as environment:
+        if isinstance(files := environment.library, Folder):
+            for path in filter(None, (config.questions, config.qrels, str(out))):
+                if Path(path).resolve().is_relative_to(files.root):
+                    raise AgentIRError(
+                        f"{path} is inside the corpus folder, where the agent could read the answers. Move it."
+                    )
+        questions = read_questions(config.questions, config.qrels, environment.gold_ids)
+        if config.agent.task == "rank" and not (questions := [question for question in questions if question.gold_ids]):
+            raise AgentIRError("Ranking needs questions with gold ids. Give --beir, or --qrels.")
+        return LiveRun(environment, account).run(questions[: config.agent.limit], out)[1]
 
 
 def live_run(index: Index, account: Account, config: Config | None = None) -> LiveRun:
     """A run that searches `index` as `config` says, or else as the account's settings do."""
     config = config or account.config
     retriever = open_retriever(index, config, account=account)
-    return LiveRun(index, lambda _: retriever, *describe_retriever(index, config), account)
+    return LiveRun(retrieving(index, lambda _: retriever, *describe_retriever(index, config), config), account, config)
 
 
-def compare_runs(first: Path, second: Path) -> dict[str, Any]:
-    summaries = _read_summary(first), _read_summary(second)
+def compare_runs(*folders: Path) -> dict[str, Any]:
+    """The second run against the first, and all of them side by side on the questions that all have."""
+    summaries = list(map(_read_summary, folders))
     judges = [summary.judge["model"] if summary.judge else "exact match" for summary in summaries]
-    if judges[0] != judges[1]:
-        log.warning("The runs were marked differently (%s and %s), so their accuracies do not compare.", *judges)
-    return compare_scores(summaries[0].per_question, summaries[1].per_question) | {"judges": judges}
+    if len(set(judges)) > 1:
+        log.warning("The runs were marked differently (%s), so their accuracies do not compare.", " and ".join(judges))
+    shared = set.intersection(*({(score.id, score.question) for score in run.per_question} for run in summaries))
+    runs = {
+        f"{folder} ({run.tools})": summarize_scores([s for s in run.per_question if (s.id, s.question) in shared])
+        for folder, run in zip(folders, summaries, strict=True)
+    }
+    return compare_scores(summaries[0].per_question, summaries[1].per_question) | {"judges": judges, "runs": runs}
 
 
 def export_run(folder: Path, out: Path) -> dict[str, Any]:

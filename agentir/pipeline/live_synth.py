@@ -14,9 +14,10 @@ from agentir.formats.questions import read_questions
 from agentir.llm.account import Account
 from agentir.pipeline.agent import compare_runs, live_run
 from agentir.pipeline.corpus import Base
+from agentir.pipeline.environments import retrieving
 from agentir.pipeline.episodes import Split, read_episodes
 from agentir.pipeline.label import save_labels
-from agentir.pipeline.rollouts import LiveRun, check_live_settings
+from agentir.pipeline.rollouts import LiveRun, check_complete, check_live_settings
 from agentir.pipeline.tune import INDEX, MODEL, encoder_inputs
 from agentir.progress import log
 from agentir.records import Document, Example, Question
@@ -37,6 +38,10 @@ class LiveSynthesis:
 
     def __init__(self, config: Config, documents: Sequence[Document], out: Path) -> None:
         check_live_settings(config)
+        if config.agent.tools != "search" or config.agent.command or config.agent.task != "answer":
+            raise AgentIRError(
+                "A live run labels searches. For other tools, use `agentir agent`, and give its folder as --logs."
+            )
         self._config, self._out, self._folders = config, out, dict[str, Path]()
         self._train, self._test = _split_questions(config, {document.source_id for document in documents})
 
@@ -75,7 +80,7 @@ class LiveSynthesis:
         def retriever_for(question: Question) -> OracleRetriever:
             return OracleRetriever(question, base.index, first_stage, oracle, config.synth)
 
-        run = LiveRun(base.index, retriever_for, f"{oracle.name} oracle", identity, account)
+        run = LiveRun(retrieving(base.index, retriever_for, f"{oracle.name} oracle", identity, config), account)
         examples, skipped = [], Counter[str]()
         for rollout in self._run("training", run, self._train):
             skipped.update(rollout.skipped_labels)
@@ -89,10 +94,7 @@ class LiveSynthesis:
         self._folders[name] = folder = self._out / "live" / f"{name}-{run.setup_key}"
         log.info("Live episodes (%s): %d questions, in %s.", name, len(questions), folder)
         rollouts, summary = run.run(questions, folder)
-        statuses = summary["statuses"]
-        if "out_of_budget" in statuses or statuses.get("server_error") == len(questions):
-            cause = next(rollout.error for rollout in reversed(rollouts) if rollout.error)
-            raise AgentIRError(f"{cause} Finished episodes are saved, and the same command resumes.")
+        check_complete(rollouts, summary)
         return rollouts
 
 

@@ -1,55 +1,55 @@
 """Runs an agent on many questions at once, saves each episode as it ends, and scores them."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from agentir.agent.dialects import DIALECTS
-from agentir.agent.loop import Agent
+from agentir.agent import harness
 from agentir.agent.store import Rollout, RolloutStore
-from agentir.agent.tools import DocumentTool, SearchTool
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.evaluation.answers import JUDGE_PROMPT, exact_match, judge
-from agentir.evaluation.live import score_episode, summarize_scores
-from agentir.formats.answer import short_answer
+from agentir.evaluation.coverage import binary_ndcg
+from agentir.evaluation.live import QuestionScore, score_episode, summarize_scores
 from agentir.formats.logs.reader import TRAJECTORIES_FILE, write_trajectories
 from agentir.llm.account import Account, Asker
 from agentir.outputs import claim_folder
+from agentir.pipeline.environments import Environment
+from agentir.pipeline.player import Player
 from agentir.progress import log, progress_bar
-from agentir.protocols import Retriever, Tool
-from agentir.records import Question, Trajectory
-from agentir.retrieval.index import Index
+from agentir.records import Question
 from agentir.storage import value_digest, write_json
-from agentir.synth.live import OracleRetriever
-from agentir.text import TokenCounter
 from agentir.threads import in_threads
 
 SUMMARY_FILE, SUMMARY_FORMAT = "summary.json", "agentir.summary.v1"
 
 
 def check_live_settings(config: Config) -> None:
-    config.chat_settings("llm")
+    agent = config.agent
+    harness.parse_command(agent.command) if agent.command else config.chat_settings("llm")
     if _has_judge(config):
         config.chat_settings("judge")
-    if config.agent.get_document and config.agent.dialect == "search-r1":
-        raise AgentIRError("The search-r1 dialect can only search. Turn off agent.get_document.")
+    if agent.dialect == "search-r1" and (agent.get_document or agent.tools != "search" or agent.task == "rank"):
+        raise AgentIRError(
+            "The search-r1 dialect can only search, and shows no ids. "
+            "Use another agent.dialect for agent.get_document, other tools, or ranking."
+        )
+
+
+def check_complete(rollouts: Sequence[Rollout], summary: dict[str, Any]) -> None:
+    """Refuse to build on a run that the budget or a dead server cut short."""
+    if "out_of_budget" in summary["statuses"] or summary["statuses"].get("server_error") == len(rollouts):
+        cause = next(rollout.error for rollout in reversed(rollouts) if rollout.error)
+        raise AgentIRError(f"{cause} Finished episodes are saved, and the same command resumes.")
 
 
 class LiveRun:
-    """`retriever_for` gives each question its retriever; `identity` is all that decides what that returns."""
-
-    def __init__(
-        self, index: Index, retriever_for: Callable[[Question], Retriever], name: str, identity: Any, account: Account
-    ) -> None:
-        self._index, self._retriever_for, self._name, self._identity = index, retriever_for, name, identity
-        self._account, self._config = account, account.config
-        self._model, self._tokens = account.model("llm"), TokenCounter(account.config.agent.tokenizer)
-        self._stop = threading.Event()
+    def __init__(self, environment: Environment, account: Account, config: Config | None = None) -> None:
+        self._environment, self._account, self._config = environment, account, config or account.config
+        self._player = Player(environment, account, self._config)
 
     def run(self, questions: Sequence[Question], out: Path) -> tuple[list[Rollout], dict[str, Any]]:
         with claim_folder(out, "rollout"):
@@ -71,14 +71,15 @@ class LiveRun:
         return value_digest(self._setup())[:8]
 
     def _setup(self) -> dict[str, Any]:
-        agent = self._config.agent.model_dump(exclude={"concurrency", "token_budget", "limit"})
+        agent = self._config.agent.model_dump(exclude={"concurrency", "token_budget", "limit", "command_seconds"})
         llm = self._config.llm.identity
         named = {f"agent.{key}": value for key, value in agent.items()} | {f"llm.{key}": v for key, v in llm.items()}
-        return named | {"k": self._config.eval.k, "the retriever": self._identity}
+        limits = self._config.model_dump(include={"levels": True, "shell": {"output_lines", "output_bytes"}})
+        return named | limits | {"k": self._config.eval.k, "the retriever": self._environment.identity}
 
     def _play(self, questions: Sequence[Question], store: RolloutStore) -> None:
         def play(question: Question) -> None:
-            rollout = self._episode(question)
+            rollout = self._player.play(question, store)
             if rollout.trajectory.status != "interrupted":
                 store.save(rollout)
 
@@ -87,31 +88,7 @@ class LiveRun:
                 for _ in in_threads(play, questions, self._config.agent.concurrency, ordered=False):
                     bar.update()
         finally:
-            self._stop.set()
-
-    def _episode(self, question: Question) -> Rollout:
-        config, retriever = self._config.agent, self._retriever_for(question)
-        show = DIALECTS[config.dialect].show_hits
-        tools: list[Tool] = [SearchTool(retriever, self._config.eval.k, self._tokens, config.snippet_tokens, show)]
-        if config.get_document:
-            tools.append(DocumentTool(self._index, config.document_characters))
-        agent = Agent(self._model, tools, config, self._tokens)
-        status = agent.run(question.text, self._stop)
-        trajectory = Trajectory(
-            question.id,
-            question.text,
-            question.id,
-            str(self._config.llm.model),
-            tuple(agent.steps),
-            agent.conclusion,
-            short_answer(agent.conclusion),
-            status=status,
-        )
-        rollout = Rollout(question, trajectory, agent.messages, agent.usage, agent.error)
-        if isinstance(retriever, OracleRetriever):
-            labels = [label for label in retriever.labels if label.step < len(agent.steps)]
-            return replace(rollout, labels=labels, skipped_labels=retriever.skipped)
-        return rollout
+            self._player.stop.set()
 
     def _mark(self, loaded: Sequence[tuple[Question, Rollout | None]]) -> tuple[list[Rollout], int]:
         """Mark against today's answers and judge, so that changing either needs no new episodes."""
@@ -135,9 +112,17 @@ class LiveRun:
             marked.append(replace(rollout, trajectory=trajectory))
         return marked, verdicts.count(None)
 
+    def _score(self, rollout: Rollout) -> QuestionScore:
+        question, segment = rollout.question, self._config.eval.segment_characters
+        score = score_episode(question, rollout.trajectory, self._environment.library, segment)
+        is_ranked = rollout.ranking is not None and question.gold_ids
+        ndcg = binary_ndcg(rollout.ranking or [], question.gold_ids, question.id) if is_ranked else None
+        return replace(
+            score, ndcg=ndcg, tool_calls=rollout.tool_calls, tokens=rollout.usage.tokens, seconds=rollout.seconds
+        )
+
     def _summary(self, rollouts: Sequence[Rollout], unjudged: int) -> dict[str, Any]:
-        source_of = {key: doc.source_id for doc in self._index.documents for key in (doc.id, doc.source_id)}
-        scores = [score_episode(rollout.question, rollout.trajectory, source_of) for rollout in rollouts]
+        scores = list(map(self._score, rollouts))
         judged_by = None
         if _has_judge(self._config):
             judged_by = {
@@ -147,8 +132,9 @@ class LiveRun:
             }
         return {
             "format": SUMMARY_FORMAT,
-            "llm": self._config.llm.model,
-            "retriever": self._name,
+            "llm": self._player.agent_name,
+            "tools": "command" if self._config.agent.command else self._config.agent.tools,
+            "retriever": self._environment.name,
             **summarize_scores(scores),
             "usage": self._account.summary(),
             "judge": judged_by,

@@ -37,7 +37,7 @@ def run(config: Config, out: Path) -> dict[str, Any]:
     started = time.monotonic()
     check_output_folder(out, "run")
     if is_demo := has_no_inputs(config):
-        config = with_demo_inputs(config)
+        config = with_demo_inputs(config, with_logs=not config.llm.url)
     is_live = bool(config.llm.url and not config.logs)
     corpus = Corpus(with_live_defaults(config) if is_live else config)
     config, live = corpus.config, None
@@ -88,10 +88,10 @@ def has_no_inputs(config: Config) -> bool:
     return not any(config.model_dump(include=_INPUTS).values())
 
 
-def with_demo_inputs(config: Config) -> Config:
+def with_demo_inputs(config: Config, with_logs: bool) -> Config:
     log.info("No inputs were given, so this is the demo, on generated data.")
     folder = resources.files("agentir") / "demo"
     inputs = {name: str(folder / f"{name}.jsonl") for name in ("corpus", "questions")}
-    if not config.llm.url:
+    if with_logs:
         inputs["logs"] = str(folder / "logs.jsonl")
     return Config.model_validate(config.model_dump(exclude_unset=True) | inputs)

@@ -174,15 +174,18 @@ def _fit(rows: SplitRows, base: Base, config: Config, folder: Path, checkpoints:
         return HybridRetriever(dense, Bm25Retriever(base.index, context), Config().search.bm25_weight)
 
     validation, query_tower = rows.validation(), config.train.towers == "query"
-    fusion = learn_fusion(hybrid(rows.contexts[0]), rows.sample(MOST_ROWS, config.seed))
-    if not query_tower:  # after training, the base index no longer fits the model
+    fusion, scores = None, dict[str, float]()
+    if config.train.learn_fusion:
+        fusion = learn_fusion(hybrid(rows.contexts[0]), rows.sample(MOST_ROWS, config.seed))
+    if fusion and not query_tower:  # after training, the base index no longer fits the model
         fusion, scores = validate_fusion(hybrid(rows.contexts[0]), fusion, validation, config.eval.k)
     result = fine_tune(base.encoder, base.index, rows.training(), validation, config, rows.contexts, checkpoints)
-    if query_tower:
+    if fusion and query_tower:
         fusion, scores = validate_fusion(hybrid(result["context"]), fusion, validation, config.eval.k)
+    if query_tower:
         documents = replace(base.index.manifest.encoding, model=store_model_name(base.index.model, folder))
     else:
         documents = replace(base.encoder.document_encoding(), model="./")
     with atomic_folder(folder) as draft:
         base.encoder.save(draft, result["context"], documents, fusion)
-    return result | {"fusion": "learned" if fusion.chosen else "fixed", "fusion_scores": scores}
+    return result | {"fusion": "learned" if fusion and fusion.chosen else "fixed", "fusion_scores": scores}

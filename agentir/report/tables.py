@@ -42,33 +42,46 @@ def report_tables(report: dict[str, Any]) -> list[Table]:
         skipping = overall_table(report | {"results": report["skip_seen"]})
         tables.append(skipping._replace(title=SKIPPING_TITLE, note="Every retriever here skips, the baseline too."))
     if "cost" in report["results"][report["baseline"]]:
-        tables.insert(
-            1, episode_table({f"{r['retriever']} ({r['input']})": r["cost"] for r in report["results"].values()})
-        )
+        runs = {f"{result['retriever']} ({result['input']})": result["cost"] for result in report["results"].values()}
+        tables[1:2] = [episode_table(runs), accuracy_table(report)]
     if report.get("live"):
         tables.append(live_table(report["live"]))
     if training := report.get("training"):
         tables += [validation_table(training), choice_table(training)]
-    return tables
+    return [table for table in tables if table.rows]
 
 
 def overall_table(report: dict[str, Any]) -> Table:
     rows = []
     for name, result in comparable(report).items():
-        gain = percent(result["gain"], signed=True) + f" {_NOISE}" * result["within_noise"]
-        compared = (
-            ["baseline", _NONE] if name == report["baseline"] else [gain, interval(result["gain_interval"], True)]
-        )
+        compared = ["baseline", _NONE] if name == report["baseline"] else _gain(result)
         rows.append([result["retriever"], result["input"], percent(result["recall"]), *compared, *completion(result)])
     baseline = report["results"][report["baseline"]]
     return Table(
         f"{baseline['episodes']} test episodes of {baseline['questions']} questions",
         ["Retriever", "Input", f"Recall@{report['k']}", "Gain", "95% interval", "All found", "Searches"],
         rows,
-        note=f"Recall is the share of a question's evidence that any of the episode's searches showed. A gain's interval "
-        f"is a paired bootstrap over questions, and {_NOISE} marks a gain that is within noise. 'All found' is the share "
-        "of episodes that found all their evidence, and 'Searches' is how many searches those took.",
+        note="Recall is the share of a question's evidence that any of the episode's searches showed. "
+        f"A gain's interval is a paired bootstrap over questions, and {_NOISE} marks a gain that is within noise. "
+        "'All found' is the share of episodes that found all their evidence, and 'Searches' is how many those took.",
     )
+
+
+def accuracy_table(report: dict[str, Any]) -> Table:
+    rows = [
+        [result["retriever"], result["input"], percent(paired["second"]), *_gain(paired)]
+        for result in report["results"].values()
+        if (paired := result["against_baseline"].get("accuracy"))
+    ]
+    return Table("Live accuracy", ["Retriever", "Input", "Accuracy", "Gain", "95% interval"], rows)
+
+
+def _gain(result: dict[str, Any]) -> list[str]:
+    low, high = result["gain_interval"]
+    return [
+        percent(result["gain"], signed=True) + f" {_NOISE}" * (low <= 0 <= high),
+        interval([low, high], signed=True),
+    ]
 
 
 def step_table(report: dict[str, Any]) -> Table:

@@ -39,11 +39,35 @@ def verdict(report: dict[str, Any]) -> dict[str, Any]:
     return {"helped": helped, "verdict": " ".join(sentences)}
 
 
+def grid_verdict(report: dict[str, Any]) -> str:
+    def name(result: dict[str, Any]) -> str:
+        return f"{result['retriever']} ({result['input']})"
+
+    best, baseline = report["results"][report["best"]], report["results"][report["baseline"]]
+    text = f"The best recall is {percent(best['recall'])}, from {name(best)}"
+    if best is not baseline:
+        text += f", against {percent(baseline['recall'])} from {name(baseline)} {_difference(best)}"
+    close = [
+        name(result) for result in report["results"].values() if result["within_noise_of_best"] and result is not best
+    ]
+    return f"{text}. " + (
+        f"Within noise of it: {'; '.join(close)}." if close else "No other cell is within noise of it."
+    )
+
+
+def grid_caveats(report: dict[str, Any]) -> list[str]:
+    notes = [*caveats(report), "The best cell is picked on the test questions, so its lead is a little flattering."]
+    skips_live = "data" not in report and report["config"]["search"]["skip_seen"]
+    return notes + ["Every retriever here skipped the documents that its episode was already shown."] * skips_live
+
+
 def caveats(report: dict[str, Any]) -> list[str]:
     notes = ["This is the demo. Its data is generated, so its figures say nothing about real agents."] * report["demo"]
-    notes += evidence_caveats(report["evidence"])
     if (questions := report["results"][report["baseline"]]["questions"]) < _FEW_QUESTIONS:
         notes.append(f"There are only {questions} test questions, too few for the intervals to be trusted.")
+    if "data" not in report:  # it was scored by live agents alone
+        return notes
+    notes += evidence_caveats(report["evidence"])
     logs = [report["data"][name] for name in ("logs", "test_logs") if name in report["data"]]
     if not all(log["with_reasoning"] for log in logs):
         notes.append("Some logs carry no reasoning, so their searches were given only the query.")

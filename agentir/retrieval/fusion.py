@@ -102,7 +102,7 @@ class Search:
         return self._candidates(self.first.rows, SECOND_PASS)
 
     def rank(self, weights: FusionWeights, excluded: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and their scores. The query's own best match is kept near the top, so that an agent can change course."""
+        """Rows and scores. The query's own best match is kept near the top, so that an agent can change course."""
         rows, signals = self.second(weights.first)
         allowed = ~np.isin(rows, excluded)
         candidates = Candidates(rows[allowed], signals[allowed])

@@ -1,6 +1,6 @@
 """An index on disk: documents, their vectors and BM25. Each part is loaded and verified on first use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -146,6 +146,19 @@ class Index:
     def title(self, source_id: str) -> str:
         rows = self.source_rows.get(source_id)
         return (self.documents[rows[0]].title if rows else "") or source_id
+
+    def source_id(self, key: str) -> str | None:
+        return self.documents[min(rows)].source_id if (rows := self.rows_of([key])) else None
+
+    def text(self, source_id: str) -> str:
+        return self.whole_document(self.source_rows[source_id][0]).text
+
+    def whole_documents(self) -> Iterator[Document]:
+        for row, document in enumerate(self.documents):
+            if not document.parent:
+                yield document
+            elif self.source_rows[document.parent][0] == row:
+                yield self.whole_document(row)
 
     def whole_document(self, row: int) -> Document:
         """The document that a row is, or is a passage of."""

@@ -1,7 +1,6 @@
 """Someone's existing search endpoint as a retriever."""
 
 import json
-import os
 import urllib.request
 from collections.abc import Sequence
 from http.client import HTTPException
@@ -9,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentir.config import Config
-from agentir.errors import AgentIRError, ServiceError
+from agentir.config import Config, read_key
+from agentir.errors import ServiceError
 from agentir.formats.jsonfile import parse_json
 from agentir.formats.logs.hits import list_in, parse_hits
 from agentir.formats.matching import HitMatcher
@@ -29,9 +28,7 @@ class RemoteRetriever:
     def __init__(self, index: Index, config: Config) -> None:
         self._index, self._config, self._threads = index, config.search, config.agent.concurrency
         self._matcher = HitMatcher(index.documents)
-        self._key = os.environ.get(config.search.remote_key_env or "", "").strip()
-        if config.search.remote_key_env and not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise AgentIRError(f"{config.search.remote_key_env} holds no key. Put the search endpoint's key in it.")
+        self._key = read_key(variable, required=True) if (variable := config.search.remote_key_env) else ""
 
     def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
         check_requests(requests, k)

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from agentir.config import SynthConfig
 from agentir.progress import progress_bar
 from agentir.protocols import Oracle, Retriever
@@ -14,6 +16,7 @@ from agentir.retrieval.rankers import in_order
 from agentir.retrieval.shards import text_key
 
 _BATCH = 256
+_USED_BONUS = 10.0  # evidence that a grep or read itself surfaced comes before the rest
 _MIN_WEIGHT = 0.02  # a positive that the oracle all but rules out is no positive
 
 
@@ -23,7 +26,7 @@ def label_steps(
     """Return a row for each search that can be labelled, and how many were skipped for each reason."""
     skipped: Counter[str] = Counter()
     steps = []
-    for episode in episodes:
+    for episode in map(_with_reads_as_searches, episodes):
         for position, step in enumerate(episode.trajectory.steps):
             if step.kind != "search":
                 continue
@@ -46,6 +49,16 @@ def label_steps(
                     skipped["no_negatives" if scores else "no_ranking"] += 1
             bar.update(len(batch))
     return examples, skipped
+
+
+def _with_reads_as_searches(episode: Episode) -> Episode:
+    """Reading a file that proved useful shows what the agent wanted just then. Its last query stands in for one."""
+    query, steps = episode.trajectory.question, []
+    for step in episode.trajectory.steps:
+        query = step.query if step.is_search else query
+        is_useful = step.arguments and query and any(hit.source_id in episode.evidence for hit in step.opened)
+        steps.append(replace(step, query=query, kind="search") if is_useful else step)
+    return replace(episode, trajectory=replace(episode.trajectory, steps=tuple(steps)))
 
 
 def _skip_reason(episode: Episode, query: str, config: SynthConfig) -> str | None:
@@ -77,7 +90,11 @@ def _best_passage(index: Index, source_id: str, text: str) -> int:
 def make_label(pool: Pool, scores: Sequence[float], oracle: str, config: SynthConfig) -> Label | None:
     """The oracle's best is the positive, joined by other evidence that it rates. Its worst are the negatives."""
     evidence = pool.episode.evidence
-    ranked = in_order(pool.candidates, scores)
+    step = pool.episode.trajectory.steps[pool.step]
+    used = {hit.source_id for hit in (*step.hits, *step.opened)} & evidence.keys() if step.arguments else set()
+    ranked = in_order(
+        pool.candidates, [s + _USED_BONUS * (d.source_id in used) for d, s in zip(pool.candidates, scores, strict=True)]
+    )
     best, best_score = ranked[0]
     weights: dict[str, float] = {}
     sources: set[str] = set()

@@ -22,7 +22,7 @@ _PRIOR_ROWS = 20.0  # the fixed fusion counts for about this much evidence
 _FEWEST_ROWS = 20
 
 
-def learn_fusion(hybrid: HybridRetriever, examples: Sequence[Example]) -> Fusion:
+def learn_fusion(hybrid: HybridRetriever, examples: Sequence[Example]) -> Fusion | None:
     """`hybrid` has the untrained model. A tuned one would seem too good on these rows, and get too much weight."""
     requests = [(example, hybrid.visible(example.request)) for example in examples]
     with_question = [(example, request) for example, request in requests if request.question.strip()]
@@ -31,7 +31,7 @@ def learn_fusion(hybrid: HybridRetriever, examples: Sequence[Example]) -> Fusion
         learned = [
             _learn(hybrid, rows, bar) if len(rows) >= _FEWEST_ROWS else None for rows in (with_question, without)
         ]
-    return Fusion(*learned)
+    return Fusion(*learned) if any(learned) else None
 
 
 def validate_fusion(

@@ -1,4 +1,4 @@
-"""Claude Code session files. The main thread and each sub-agent are episodes of their own."""
+"""Claude Code session files and `stream-json` output. The main thread and each sub-agent are episodes of their own."""
 
 from typing import Any
 
@@ -6,9 +6,12 @@ from agentir.formats.logs.messages import read_messages
 from agentir.formats.logs.transcript import Transcript, objects, scalar
 
 _BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")
+_STREAMED = ("system", "user", "assistant", "result", "stream_event", "rate_limit_event")
 
 
 def group_key(record: dict[str, Any]) -> str | None:
+    if "session_id" in record and record.get("type") in _STREAMED:
+        return "/".join(str(record[key]) for key in ("session_id", "parent_tool_use_id") if record.get(key))
     if "sessionId" not in record:
         return "" if record.get("type") in _BOOKKEEPING else None
     thread = f"/{record.get('agentId', 'sidechain')}" if record.get("isSidechain") else ""

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentir.errors import AgentIRError
 from agentir.formats.jsonfile import TOO_DEEP, read_json
-from agentir.formats.logs import browsecomp, chatml, claude_code, messages, react, rollout, spans
+from agentir.formats.logs import browsecomp, chatml, claude_code, messages, react, rollout, served, spans
 from agentir.formats.logs.transcript import Transcript, objects
 from agentir.formats.textfile import TextFile, data_suffix
 from agentir.records import Trajectory
@@ -17,7 +17,7 @@ from agentir.storage import convert_stored
 # One record is one episode: `matches(row)` and `read(row, transcript)`.
 ROW_FORMATS = (messages, browsecomp, rollout)
 # Records with the same key are one episode: `group_key(record)` and `read_group(records, transcript)`.
-GROUP_FORMATS = (claude_code, spans, messages)
+GROUP_FORMATS = (served, claude_code, spans, messages)
 # Plain text: `is_text(head)`, `split(lines)` and `read_text(text, transcript)`.
 TEXT_FORMATS = (react, chatml)
 

@@ -41,6 +41,7 @@ class LogReader:
         self._config = config
         self._other_tools: Counter[str] = Counter()
         self._problems: list[str] = []
+        self._file_reads = 0
         self._episodes = self._skipped = self._queries = self._with_reasoning = self._no_query = self._hits = 0
 
     def __iter__(self) -> Iterator[Trajectory]:
@@ -49,7 +50,7 @@ class LogReader:
         _refuse_if_mostly_unreadable(self._name, self._episodes, self._skipped, self._problems)
         if not self._episodes:
             raise AgentIRError(f"{self._name}: no episodes. Give a log that has some.")
-        if not self._queries:
+        if not (self._queries or self._file_reads):
             raise AgentIRError(f"{self._name}: no searches found. {self._why_no_searches()}")
         for problem in self._problems:
             log.warning("Skipped %s", problem)
@@ -101,6 +102,7 @@ class LogReader:
     def _count(self, trajectory: Trajectory) -> None:
         self._episodes += 1
         for step in trajectory.steps:
+            self._file_reads += bool(step.arguments and step.opened)
             if step.kind != "search":
                 self._other_tools[step.tool] += 1
             elif step.query:

@@ -45,7 +45,7 @@ def to_trajectory(transcript: Transcript, default_id: str, config: ReadConfig) -
 
 
 def _steps(call: Call, config: ReadConfig) -> list[Step]:
-    arguments = _named_arguments(call.arguments)
+    arguments = named_arguments(call.arguments)
     role = _role_by_name(call.name)
     if _is_search(call, role, arguments, config):
         if type(query := arguments.get(config.query_argument or "query")) is str:  # nearly every call
@@ -83,7 +83,7 @@ def _role_by_name(name: str) -> Literal["search", "open", "other", "never"]:
     return "open" if words & _OPEN_WORDS else "other"
 
 
-def _named_arguments(arguments: Any) -> dict[str, Any]:
+def named_arguments(arguments: Any) -> dict[str, Any]:
     if type(arguments) is str:
         if not arguments.lstrip().startswith("{"):
             return {"input": arguments.strip().strip('"')}

@@ -26,8 +26,8 @@ class Transcript:
     """Collects one episode's events, and gives each tool call its reasoning and its result."""
 
     __slots__ = (
-        "_by_id", "_is_stale", "_speech", "_thought", "_turn_has_calls", "_waiting", "agent", "answer",
-        "calls", "correct", "expected_answers", "id", "prompt", "question", "question_id",
+        "_by_id", "_is_stale", "_speech", "_thought", "_turn_has_calls", "agent", "answer",
+        "calls", "correct", "expected_answers", "id", "prompt", "question", "question_id", "waiting",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Transcript:
         self._thought = ""
         self._speech: list[str] = []
         self._turn_has_calls = self._is_stale = False
-        self._waiting: deque[Call] = deque()
+        self.waiting: deque[Call] = deque()
         self._by_id: dict[str, Call] = {}
 
     def describe(self, row: dict[str, Any]) -> None:
@@ -87,7 +87,7 @@ class Transcript:
             self._forget()
         call = Call(name, arguments, self._thought or "\n".join(self._speech))
         self.calls.append(call)
-        self._waiting.append(call)
+        self.waiting.append(call)
         self._turn_has_calls = True
         if call_id is not None:
             self._by_id[str(call_id)] = call
@@ -103,8 +103,8 @@ class Transcript:
     def result(self, output: Any, call_id: Any = None) -> None:
         """Join a result to its call by id, or else by order within the latest turn."""
         call = self._by_id.get(str(call_id)) if call_id is not None else None
-        while call is None and self._waiting and (call_id is None or not self._by_id):
-            oldest = self._waiting.popleft()
+        while call is None and self.waiting and (call_id is None or not self._by_id):
+            oldest = self.waiting.popleft()
             call = oldest if oldest.output is None else None
         if call is not None:
             call.output = output
@@ -118,7 +118,7 @@ class Transcript:
 
     def _forget(self) -> None:
         self._thought, self._speech, self._turn_has_calls, self._is_stale = "", [], False, False
-        self._waiting.clear()
+        self.waiting.clear()
 
     @property
     def reply(self) -> str:

@@ -1,0 +1,1 @@
+"""`agentir ablate`: a grid of runs, as one table."""

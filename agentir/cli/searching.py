@@ -1,0 +1,139 @@
+"""The commands that build, search, score and serve an index."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, echo
+
+from agentir import api
+from agentir.cli import display
+from agentir.cli import options as o
+from agentir.cli.app import app, finish
+from agentir.config import load_config
+from agentir.errors import AgentIRError, import_extra
+from agentir.records import SearchRequest
+
+
+@app.command()
+def index(
+    corpus: Annotated[str | None, Argument(help="A table of documents, a folder, or hf:NAME.")] = None,
+    *,
+    out: o.OutFolder,
+    model: o.Model = None,
+    add: Annotated[bool, Option("--add", help="Add or replace these documents, and keep the others.")] = False,
+    delete: Annotated[list[str] | None, Option(metavar="ID", help="Remove a document. Can be repeated.")] = None,
+    kind: Annotated[str | None, Option(help="flat, hnsw, ivf-sq, ivf-pq or a FAISS factory string.")] = None,
+    vectors: Annotated[str | None, Option(metavar="NPY", help="Take the vectors from this file.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Encode on this Ray cluster.")] = None,
+    config: o.ConfigFile = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Build, resume or update an index. Only new texts are encoded."""
+    given = o.given(kind=kind, file=vectors, ray=ray)
+    settings = {"corpus": None} | o.settings(assignments, config=config, model=model, corpus=corpus, vectors=given)
+    finish(lambda: api.build_index(out=out, add=add, delete=delete or (), **settings), as_json)
+
+
+@app.command()
+def export_vectors(folder: o.Folder, out: o.OutFile, force: o.Force = False, as_json: o.Json = False) -> None:
+    """Write an index's documents and vectors as Parquet."""
+    finish(lambda: api.export_vectors(folder, out=out, force=force), as_json)
+
+
+@app.command()
+def search(
+    folder: o.Folder,
+    query: Annotated[str | None, Argument(help="What to search for.")] = None,
+    reasoning: Annotated[str, Option(help="The reasoning that led to the query.")] = "",
+    question: Annotated[str, Option(help="The overall question.")] = "",
+    requests: Annotated[str | None, Option(help="A file with one JSON request per line.")] = None,
+    mode: o.SearchMode = None,
+    context: o.SearchContext = None,
+    k: o.K = None,
+    model: o.Model = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Search an index or a run."""
+    from agentir.evaluation.replay import search_all
+    from agentir.formats.requests import read_requests
+
+    if bool(query and query.strip()) == bool(requests):
+        raise AgentIRError("Give either a query that is not empty, or --requests.")
+    batch = read_requests(requests) if requests else [SearchRequest(query or "", reasoning, question)]
+    settings = o.settings(assignments, model=model)
+    with redirect_stdout(sys.stderr):
+        retriever = api.load(folder, mode=mode, context=context, **settings)
+    results = search_all(retriever, batch, k or load_config(None, settings).eval.k, "Searching")
+    for request, hits in zip(batch, results, strict=True):
+        if as_json:
+            echo(json.dumps({"hits": [display.hit_fields(hit) for hit in hits]}))
+        else:
+            display.hits(request.query, hits)
+
+
+@app.command("eval")
+def evaluate(
+    folder: o.Folder,
+    logs: o.Logs = None,
+    questions: o.Questions = None,
+    qrels: o.Qrels = None,
+    beir: Annotated[Path | None, Option(help="A BEIR folder whose corpus DIR holds.")] = None,
+    split: o.Split = "test",
+    skip_own_id: Annotated[bool, Option("--skip-own-id", help="Drop a hit that has its query's id.")] = False,
+    mode: o.SearchMode = None,
+    context: o.SearchContext = None,
+    k: o.K = None,
+    skip_seen: o.SkipSeen = False,
+    model: o.Model = None,
+    search_tools: o.SearchTools = None,
+    query_argument: o.QueryArgument = None,
+    strict: o.Strict = False,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score an index or a run, by replaying logs or on a BEIR folder."""
+    settings = o.settings(
+        assignments, search_tools, query_argument, strict,
+        logs=logs, questions=questions, qrels=qrels, model=model, search=o.given(skip_seen=skip_seen),
+    )  # fmt: skip
+    finish(
+        lambda: api.evaluate(
+            folder, beir=beir, split=split, skip_own_id=skip_own_id, mode=mode, context=context, k=k, **settings
+        ),
+        as_json,
+        display.summary if beir else display.replay,
+    )
+
+
+@app.command()
+def serve(
+    folder: o.Folder,
+    port: Annotated[int | None, Option(help="Default: 8000. 0 takes a free one.")] = None,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1, which only this machine can reach.")] = None,
+    stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input and output instead.")] = False,
+    token_env: Annotated[str | None, Option(metavar="NAME", help="The variable that holds a token to require.")] = None,
+    log: Annotated[str | None, Option(help="Add each search to this file, for `agentir import`.")] = None,
+    files: Annotated[bool, Option("--files", help="Also offer grep, read and pull over MCP.")] = False,
+    mode: o.SearchMode = None,
+    context: o.SearchContext = None,
+    k: o.K = None,
+    skip_seen: o.SkipSeen = False,
+    model: o.Model = None,
+    config: o.ConfigFile = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Serve an index or a run over HTTP and MCP."""
+    given = o.given(port=port, host=host, token_env=token_env, log=log, files=files)
+    settings = o.settings(assignments, config=config, model=model, serve=given, search=o.given(skip_seen=skip_seen))
+
+    def announce(facts: dict[str, Any]) -> None:
+        echo(json.dumps(facts) if as_json else f"Serving at {facts['url']}, with MCP at /mcp.", err=not as_json)
+
+    server = import_extra("agentir.serve.app", "serve")
+    server.serve(folder, load_config(None, api.search_settings(settings, mode, context, k)), stdio, announce)

@@ -1,0 +1,1 @@
+"""`agentir serve`: a retriever over HTTP and MCP."""

@@ -1,0 +1,8 @@
+# The paper's table of contexts, each with a model of its own, beside BM25 on the same input.
+# In the same --out folder, it reuses the cells of ablate-2x2.yaml.
+grid:
+  context: [query, reasoning, question, queries, history, documents, question-reasoning]
+  trained: [false, true]
+  retriever: [dense, bm25]
+train:
+  learn_fusion: false  # no cell is a hybrid
