@@ -1,6 +1,10 @@
 import json
 import re
+import shutil
+import subprocess
 from pathlib import Path
+
+import pytest
 
 import agentir
 from agentir.config import ReadConfig
@@ -74,3 +78,11 @@ def make_tiny_model(folder, text, *, seed=0, width=32, pooling="mean", prompts=N
     modules = [Transformer(str(folder), max_seq_length=64), Pooling(width, pooling_mode=pooling)]
     SentenceTransformer(modules=modules, prompts=prompts).save(str(folder), create_model_card=False)
     return str(folder)
+
+
+def _sandbox_starts():
+    probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    return bool(shutil.which("bwrap")) and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+needs_sandbox = pytest.mark.skipif(not _sandbox_starts(), reason="bubblewrap is not installed, or cannot start")

@@ -9,7 +9,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "records protocols config errors storage outputs text progress threads linefile", "formats",
-    "context", "llm", "evaluation",    "retrieval", "files", "agent", "synth", "training", "report", "pipeline", "ablation serve", "api",
+    "context", "llm", "evaluation", "retrieval", "files", "agent", "synth", "training", "report", "pipeline",
+    "ablation serve", "api",
     "cli __init__ __main__",
 ]  # fmt: skip
 

@@ -28,7 +28,7 @@ def observe(folder: Folder, tool: str, arguments: dict[str, Any], output: str, r
     path, output = scalar(arguments.get("path") or arguments.get("file_path")), _NOTICE.sub("", output)
     if not (pattern or command):
         text = _LINE_NUMBER.sub("", output).strip()
-        opened = (Hit(found, text=text),) if text and (found := _id_of(folder, path)) else ()
+        opened: tuple[Hit, ...] = (Hit(found, text=text),) if text and (found := _id_of(folder, path)) else ()
         return Step("", reasoning, (), opened, tool, "open" if opened else "other", path)
 
     words = _shell_words(command)

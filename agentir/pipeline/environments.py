@@ -112,10 +112,8 @@ def export_files(source: str, out: Path) -> dict[str, Any]:
 
 
 def _is_index(path: Path) -> bool:
-    return any(
-        is_folder_of(path, kind) and (path / name).is_file()
-        for kind, name in (("index", MANIFEST_FILE), ("run", RUN_FILE))
-    )
+    is_index = is_folder_of(path, "index") and (path / MANIFEST_FILE).is_file()
+    return is_index or (is_folder_of(path, "run") and (path / RUN_FILE).is_file())
 
 
 def _holds_stored_corpus(folder: Path) -> bool:

@@ -57,9 +57,9 @@ def document_arrays(documents: Iterable[Document], language: str) -> Arrays:
         sources += id_key(document.parent) if document.parent else own
         texts += bytes.fromhex(text_key(document))
         names.append(name_key(name_terms(document.title, analyze)))
-    arrays = {}
-    for name, keys in {"id": ids, "source": sources, "text": texts, "name": names}.items():
-        column = np.frombuffer(keys, dtype=np.uint64 if name == "name" else "S16")
+    columns = {name: np.frombuffer(keys, "S16") for name, keys in {"id": ids, "source": sources, "text": texts}.items()}
+    arrays: Arrays = {}
+    for name, column in (columns | {"name": np.frombuffer(names, np.uint64)}).items():
         order = column.argsort(kind="stable").astype(np.uint32)
         arrays |= {f"{name}-keys": column[order], f"{name}-rows": order}
     return arrays

@@ -19,7 +19,7 @@ def fused_linear(layers: Sequence[torch.nn.Linear], dtype: torch.dtype, gelu: bo
     elif dtype == torch.bfloat16 and has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         # Left to itself, oneDNN would lay the weights out again for every batch.
         packed, bias = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS), bias.to(dtype)
-        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        after: tuple[str, list, str] = ("gelu", [], "none") if gelu else ("none", [], "")
         return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, *after)
     else:
         product = _plain_product(weight.to(dtype), bias.to(dtype))

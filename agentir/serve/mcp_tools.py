@@ -122,7 +122,7 @@ class _Folders:
 
     def pull(self, name: str, hits: Sequence[Hit]) -> str:
         with self._lock:
-            self._workspaces[name] = self._workspaces.pop(name, None) or self._new_folder()
+            self._workspaces[name] = self._workspaces.pop(name) if name in self._workspaces else self._new_folder()
             if len(self._workspaces) > _MOST_WORKSPACES:
                 shutil.rmtree(self._workspaces.pop(next(iter(self._workspaces))).root, ignore_errors=True)
             return fill_workspace(self._workspaces[name], self._index, hits)[0]

@@ -31,7 +31,7 @@ def learn_fusion(hybrid: HybridRetriever, examples: Sequence[Example]) -> Fusion
         learned = [
             _learn(hybrid, rows, bar) if len(rows) >= _FEWEST_ROWS else None for rows in (with_question, without)
         ]
-    return Fusion(*learned) if any(learned) else None
+    return Fusion(learned[0], learned[1]) if any(learned) else None
 
 
 def validate_fusion(

@@ -77,7 +77,7 @@ def fine_tune(
     processes.from_first(msgspec.json.encode(job).decode())
     optimize(objective, encoder, config, checkpoints, [keeper])
     keeper.restore_best()
-    context, context_scores = contexts[0], {}
+    context, context_scores = contexts[0], dict[str, float]()
     if len(contexts) > 1:
         context, context_scores = choose(validator.recalls(contexts), validator.questions)
     if config.train.lora_rank and config.train.lora_save == "merged":
