@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: install run test lint format
+.PHONY: install run test test-gpu bench lint format
 
 install: .venv/.installed
 
@@ -23,6 +23,20 @@ run: install
 
 test: lint
 	$(BIN)/pytest
+
+test-gpu: install
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'There is no CUDA GPU.'"
+	$(BIN)/pytest tests/test_gpu.py
+
+# On a CPU this needs AGENTIR_DATA. Given RUN, a run of configs/hotpot.yaml, it adds the comparison that takes hours.
+bench: install
+	$(BIN)/python benchmarks/speed.py
+ifdef RUN
+	for side in ours peer; do \
+		$(BIN)/python benchmarks/time_to_retriever.py $$side $(RUN)/rows.jsonl $(RUN)/index \
+			$(AGENTIR_DATA)/hotpot/logs.test.jsonl $(AGENTIR_DATA)/hotpot/questions.test.jsonl; \
+	done
+endif
 
 lint: install
 	$(BIN)/ruff check .

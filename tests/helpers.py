@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -86,3 +87,39 @@ def _sandbox_starts():
 
 
 needs_sandbox = pytest.mark.skipif(not _sandbox_starts(), reason="bubblewrap is not installed, or cannot start")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+def make_tiny_decoder(folder, text):
+    """A real two-layer Qwen3 with random weights, set up as Qwen3-Embedding is."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import Qwen2Tokenizer, Qwen3Config, Qwen3Model
+
+    learner = ByteLevelBPETokenizer()
+    learner.train_from_iterator([text], vocab_size=1500, special_tokens=["<|endoftext|>"], show_progress=False)
+    learned = json.loads(learner.to_str())["model"]
+    tokenizer = Qwen2Tokenizer(learned["vocab"], [tuple(pair) for pair in learned["merges"]], add_eos_token=True)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    torch.manual_seed(0)
+    config = Qwen3Config(
+        vocab_size=len(tokenizer), max_position_embeddings=32_768, initializer_range=0.1, **sizes, **heads
+    )
+    Qwen3Model(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    modules = [Transformer(str(folder)), Pooling(32, pooling_mode="lasttoken")]
+    SentenceTransformer(modules=modules, prompts={"query": "Instruct: Find it\nQuery:"}).save(
+        str(folder), create_model_card=False
+    )
+    return str(folder)

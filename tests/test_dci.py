@@ -75,7 +75,13 @@ def test_ranking_counts_a_document_once_and_not_the_querys_own():
 
 def test_all_tool_sets_sit_in_one_table(tmp_path, cli, play, server):
     grep = play("grep", call("grep", pattern="salt"), call("read", path="doc_d2.txt"), reply("Exact Answer: tower"))
-    assert (grep["accuracy"], grep["recall"], grep["localization"], grep["tool_calls"], grep["tokens"]) == (1, 1, 1, 2, 330)
+    assert (grep["accuracy"], grep["recall"], grep["localization"], grep["tool_calls"], grep["tokens"]) == (
+        1,
+        1,
+        1,
+        2,
+        330,
+    )
     assert [tool["function"]["name"] for tool in server.requests[0]["tools"]] == ["grep", "read"]
     search = play("search", call("search", query="salt"), reply("Exact Answer: river"))
     assert search["coverage"] == {"any": 1, "mean": 0.5, "all": 0}
@@ -93,10 +99,17 @@ def test_all_tool_sets_sit_in_one_table(tmp_path, cli, play, server):
 
 @needs_sandbox
 def test_shell_episode_becomes_training_rows(tmp_path, play, index):
-    steps = [call("bash", "Find salt.", command="grep -r 'salt r' ."), call("bash", "Now this.", command="cat doc_d2.txt")]
+    steps = [
+        call("bash", "Find salt.", command="grep -r 'salt r' ."),
+        call("bash", "Now this.", command="cat doc_d2.txt"),
+    ]
     assert play("shell", *steps, call("read", path="doc_d3.txt"), reply("Exact Answer: tower"))["recall"] == 1
-    agentir.synthesize(logs=tmp_path / "shell", questions=tmp_path / "q.jsonl", index=index, out=tmp_path / "rows.jsonl")
-    rows = [(row.request.reasoning, row.request.query, row.positives) for row in RowSource(str(tmp_path / "rows.jsonl"))]
+    agentir.synthesize(
+        logs=tmp_path / "shell", questions=tmp_path / "q.jsonl", index=index, out=tmp_path / "rows.jsonl"
+    )
+    rows = [
+        (row.request.reasoning, row.request.query, row.positives) for row in RowSource(str(tmp_path / "rows.jsonl"))
+    ]
     assert rows == [("Find salt.", "salt r", {"d1": 1}), ("Now this.", "salt r", {"d2": 1})]
 
 
@@ -104,7 +117,9 @@ def test_users_own_folder_needs_no_index_and_may_not_hold_the_answers(tmp_path, 
     (own := tmp_path / "own/notes").mkdir(parents=True)
     (own / "a b.md").write_text("The tower.")
     question = QUESTION | {"gold_ids": ["notes/a b.md"]}
-    assert play("grep", call("grep", pattern="tower"), reply("tower"), source=own.parent, question=question)["recall"] == 1
+    assert (
+        play("grep", call("grep", pattern="tower"), reply("tower"), source=own.parent, question=question)["recall"] == 1
+    )
     with pytest.raises(AgentIRError, match="could read the answers"):
         play("grep", reply("tower"), source=tmp_path, question=question)
 
@@ -119,14 +134,24 @@ def test_level_cuts_what_the_model_sees_and_not_what_is_saved(tmp_path, play, se
 
 def test_l4_asks_the_model_for_a_summary(play, server):
     levels, search = {"summary_characters": 1500, "kept_tokens": 1}, call("search", query="tower")
-    result = play("search", search, call("search", query="salt"), reply("So far: slate."), reply("tower"), level="L4", levels=levels)
+    result = play(
+        "search",
+        search,
+        call("search", query="salt"),
+        reply("So far: slate."),
+        reply("tower"),
+        level="L4",
+        levels=levels,
+    )
     assert [message["role"] for message in server.requests[3]["messages"]] == ["system", "user", "assistant", "tool"]
     assert "So far: slate." in server.requests[3]["messages"][1]["content"]
     assert (result["accuracy"], result["recall"], result["tokens"]) == (1, 1, 440)
 
 
 def test_ranking_mode_on_a_beir_folder_hides_its_judgements(tmp_path, cli, server):
-    beir = write_jsonl(tmp_path / "beir/corpus.jsonl", [{"_id": key, "text": text} for key, text in TEXTS.items()]).parent
+    beir = write_jsonl(
+        tmp_path / "beir/corpus.jsonl", [{"_id": key, "text": text} for key, text in TEXTS.items()]
+    ).parent
     write_jsonl(beir / "queries.jsonl", [{"_id": "q", "text": "Towers?"}, {"_id": "unjudged", "text": "Other."}])
     (beir / "qrels").mkdir()
     (beir / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq\td2\t1\n")

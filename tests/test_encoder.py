@@ -124,10 +124,3 @@ def test_pickled_weights_load_only_when_asked(tmp_path):
 def test_budget_beyond_the_model_is_refused(tiny_model):
     with pytest.raises(AgentIRError, match="reads at most 96"):
         encoder(tiny_model, query_tokens=500)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_gpu_agrees_with_cpu(tiny_model):
-    on_gpu, on_cpu = encoder(tiny_model, device="cuda", precision="auto"), encoder(tiny_model, device="cpu")
-    assert (on_gpu.encode_documents(DOCUMENTS) * on_cpu.encode_documents(DOCUMENTS)).sum(axis=1).min() > 0.999
-    assert on_gpu.document_encoding() == on_cpu.document_encoding()

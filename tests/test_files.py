@@ -51,7 +51,11 @@ def bash(tmp_path, folder):
     return lambda command, **limits: Shell(ShellConfig(**limits)).run(command, folder.root, scratch)
 
 
-@given(st.lists(st.tuples(st.text(min_size=1), st.sampled_from(["", "A", "a", "../x", "CON", "-rf", "é" * 300]) | st.text())))
+@given(
+    st.lists(
+        st.tuples(st.text(min_size=1), st.sampled_from(["", "A", "a", "../x", "CON", "-rf", "é" * 300]) | st.text())
+    )
+)
 def test_names_are_safe_and_unique_and_map_back(tmp_path_factory, pairs):
     root = tmp_path_factory.mktemp("names")
     documents = [Document(key, f"text {number}", title) for number, (key, title) in enumerate(dict(pairs).items())]
@@ -94,7 +98,9 @@ def test_pattern_that_would_hang_a_backtracking_engine_ends(grep, folder):
     assert grep("^(a+)+$") == grep("(a|aa)*b$") == "[No matches.]"
 
 
-@pytest.mark.parametrize("path", ["../answers.txt", "link.txt", "up/answers.txt", "sub/../../answers.txt", "ABSOLUTE", "a\0"])
+@pytest.mark.parametrize(
+    "path", ["../answers.txt", "link.txt", "up/answers.txt", "sub/../../answers.txt", "ABSOLUTE", "a\0"]
+)
 def test_read_and_grep_cannot_leave_the_corpus(tmp_path, folder, path):
     path = path.replace("ABSOLUTE", str(tmp_path / "answers.txt"))
     for tool in (read_tool, grep_tool):
@@ -126,7 +132,9 @@ def test_read_gives_a_range_and_records_the_span(folder):
 def test_a_command_gives_its_query_and_what_it_surfaced(folder, command, output, query, surfaced):
     step, ids = observe(folder, "bash", {"command": command}, output, ""), {"O": "sub/Orla dam-2.txt", "w": "wool.md"}
     assert (step.query, step.arguments) == (query, command)
-    assert [(hit.id, hit.text) for hit in (*step.hits, *step.opened)] == [(ids.get(key), text) for key, text in surfaced]
+    assert [(hit.id, hit.text) for hit in (*step.hits, *step.opened)] == [
+        (ids.get(key), text) for key, text in surfaced
+    ]
 
 
 @needs_sandbox

@@ -64,7 +64,7 @@ def test_interrupted_build_keeps_the_old_index_and_resumes(tmp_path, monkeypatch
     assert agentir.build_index(corpus, out=index)["encoded"] == 10
 
 
-@pytest.mark.parametrize("pattern", ["vectors-*", "documents-*", "bm25-*/data*", "index.json"])
+@pytest.mark.parametrize("pattern", ["vectors-*", "documents-*", "catalog-*/places*", "bm25-*/data*", "index.json"])
 def test_half_zeroed_file_is_refused_and_then_rebuilt(demo, index, pattern, tiny_model):
     before, (path,) = ids(index), index.glob(pattern)
     data = path.read_bytes()

@@ -49,7 +49,9 @@ def test_l3_clears_results_before_the_last_12_turns(extra, cleared):
     made = history(3, sizes)
     assert made.compact(never) == bool(cleared)
     assert shown(made.view()) == [0] * cleared + sizes[cleared:]
-    assert [m for m in made.view() if m["role"] == "assistant"] == [m for m in made.record() if m["role"] == "assistant"]
+    assert [m for m in made.view() if m["role"] == "assistant"] == [
+        m for m in made.record() if m["role"] == "assistant"
+    ]
     assert shown(made.record()) == sizes
 
 

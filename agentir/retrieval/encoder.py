@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -200,7 +201,19 @@ class Encoder:
         tokenizer, inputs = self.model.tokenizer, [self.prefixes[task] + text for text in texts]
         if isinstance(tokenizer, Tokenizer):  # static embedding models
             return [len(encoding) for encoding in tokenizer.encode_batch(inputs)]
-        return [len(ids) for ids in tokenizer(inputs, truncation=False, verbose=False)["input_ids"]]
+        added = self._template_tokens[task]
+        return [len(ids) + added for ids in tokenizer(inputs, truncation=False, verbose=False)["input_ids"]]
+
+    @cached_property
+    def _template_tokens(self) -> dict[Task, int]:
+        """What sentence-transformers adds to each text of a model that has a chat template."""
+        if "message" not in getattr(self.model[0], "modality_config", ()):
+            return dict.fromkeys(self.prefixes, 0)
+        return {
+            task: self.model.preprocess(["a"], prefix, task=task)["input_ids"].numel()
+            - len(self.model.tokenizer(f"{prefix}a").input_ids)
+            for task, prefix in self.prefixes.items()
+        }
 
     def _check_lengths(self) -> None:
         positions = getattr(self.model.config, "max_position_embeddings", None)

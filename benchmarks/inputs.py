@@ -1,0 +1,108 @@
+"""The benchmarks' inputs: the HotpotQA files under AGENTIR_DATA, padded corpora, and a random large model."""
+
+import os
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from agentir.config import Config
+from agentir.formats.corpus import read_corpus
+from agentir.linefile import write_lines
+from agentir.pipeline.episodes import read_book, read_episodes
+from agentir.records import Document, Episode, Example, SearchRequest, Step, Trajectory
+from agentir.retrieval.index import Index
+
+_WORDS = [f"w{number}" for number in range(5000)]
+
+
+def hotpot() -> Path:
+    if not (folder := os.environ.get("AGENTIR_DATA")):
+        raise SystemExit("Set AGENTIR_DATA to the folder that holds hotpot/.")
+    return Path(folder, "hotpot")
+
+
+def passages(count: int, generated: bool) -> list[Document]:
+    """A sample of the real corpus, or else random words in lengths that are spread as real ones are."""
+    chance = random.Random(0)
+    if not generated:
+        return chance.sample(read_corpus(str(hotpot() / "corpus.jsonl")), count)
+    lengths = (int(chance.lognormvariate(5, 0.7)) + 5 for _ in range(count))
+    return [Document(str(number), " ".join(chance.choices(_WORDS, k=n))) for number, n in enumerate(lengths)]
+
+
+def rows_over(documents: list[Document]) -> list[Example]:
+    """A row for every eight passages. None is in two rows, so encoding each only once is no advantage."""
+    rows = []
+    for start in range(0, len(documents) - 7, 8):
+        positive, *negatives = documents[start : start + 8]
+        words = positive.text.split()
+        episode = Trajectory(positive.id, steps=(Step(" ".join(words[:6]), " ".join(words[:60])),))
+        rows.append(Example(episode, 0, {positive.id: 1}, tuple(other.id for other in negatives), (), "benchmark"))
+    return rows
+
+
+def hotpot_episodes(index: Index) -> list[Episode]:
+    book = read_book(str(hotpot() / "questions.test.jsonl"), None, index.documents)
+    return read_episodes([str(hotpot() / "logs.test.jsonl")], [book], index.documents, Config())[0]
+
+
+def hotpot_requests(index: Index) -> list[SearchRequest]:
+    return [e.trajectory.request(step) for e in hotpot_episodes(index) for step in e.trajectory.search_positions()]
+
+
+def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tuple[Path, Path]:
+    """The index's corpus and vectors, padded to `count`.
+
+    A padding document joins `words_each` words from each of three random ones, and its vector is their normalised mean.
+    """
+    real, vectors = list(index.documents), index.vectors(range(index.manifest.count))
+    triples = np.random.default_rng(0).integers(len(real), size=(count - len(real), 3))
+    openings = [" ".join(document.content.split()[:words_each]) for document in real]
+
+    def documents() -> Iterator[Document]:
+        yield from real
+        for number, triple in enumerate(triples.tolist()):
+            yield Document(f"padding-{number}", " ".join(openings[row] for row in triple))
+
+    write_lines(corpus := folder / f"corpus-{count}.jsonl", documents())
+    stored = np.lib.format.open_memmap(
+        path := folder / f"vectors-{count}.npy", "w+", np.float32, (count, vectors.shape[1])
+    )
+    stored[: len(real)] = vectors
+    for start in range(0, len(triples), 10_000):
+        sums = vectors[triples[start : start + 10_000]].sum(1)
+        stored[len(real) + start :][: len(sums)] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    stored.flush()
+    return corpus, path
+
+
+def write_random_qwen3(folder: Path, full_size: bool = True) -> str:
+    """Random weights in the shape of Qwen3-Embedding-4B, and a tokenizer that makes one token of each word."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import AutoModel, PreTrainedTokenizerFast, Qwen3Config
+
+    width, inner, layers, heads, shared_heads = (2560, 9728, 36, 32, 8) if full_size else (32, 64, 2, 2, 1)
+    config = Qwen3Config(
+        vocab_size=151_665 if full_size else len(_WORDS) + 2,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=shared_heads,
+        head_dim=128 if full_size else 16,
+        max_position_embeddings=40_960,
+    )
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        AutoModel.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    words = Tokenizer(models.WordLevel({word: n for n, word in enumerate(["<pad>", "<unk>", *_WORDS])}, "<unk>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", unk_token="<unk>").save_pretrained(folder)
+    modules = [Transformer(str(folder), max_seq_length=8192), Pooling(width, pooling_mode="lasttoken")]
+    SentenceTransformer(modules=modules, device="cpu").save(str(folder), create_model_card=False)
+    torch.cuda.empty_cache()
+    return str(folder)

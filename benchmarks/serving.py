@@ -1,0 +1,131 @@
+"""`agentir serve` beside a plain FastAPI, sentence-transformers and FAISS server, on the HotpotQA test searches.
+
+python benchmarks/serving.py HOTPOT_RUN
+"""
+
+import http.client
+import json
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+from inputs import hotpot_requests
+from measure import spread
+
+from agentir.retrieval.index import Index
+
+CLIENTS, ROUNDS, MIXED_REQUESTS = 16, 3, 10_000
+BAD = [
+    b"{",
+    b"[]",
+    b'{"query": ""}',
+    b'{"query": "a", "k": 0}',
+    b'{"query": NaN}',
+    b"\xff",
+    b'{"query": "a", "k": 1e9}',
+]
+
+Answer = tuple[int, float, list[str]]
+
+
+def plain_server(run: str, port: str) -> None:
+    """It does the work of our dense mode: the same model, input and vectors."""
+    import uvicorn
+    from fastapi import FastAPI
+    from sentence_transformers import SentenceTransformer
+
+    app, model, index = FastAPI(), SentenceTransformer(f"{run}/model"), Index(Path(run, "index"))
+    documents, flat = list(index.documents), index.faiss
+
+    @app.post("/search")
+    def search(body: dict[str, str]) -> dict[str, Any]:
+        text = "\n\n".join(f"{name.capitalize()}: {value}" for name, value in body.items())
+        scores, rows = flat.search(model.encode([text if len(body) > 1 else body["query"]]), 5)
+        found = zip((documents[row] for row in rows[0]), scores[0].tolist(), strict=True)
+        return {"hits": [{"id": doc.id, "score": score, "title": doc.title, "text": doc.text} for doc, score in found]}
+
+    uvicorn.run(app, port=int(port), log_level="warning")
+
+
+def client(port: int, bodies: list[bytes]) -> list[Answer]:
+    connection, answers = http.client.HTTPConnection("127.0.0.1", port), []
+    for body in bodies:
+        started = time.perf_counter()
+        connection.request("POST", "/search", body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        hits = json.loads(response.read()).get("hits", [])
+        answers.append((response.status, time.perf_counter() - started, [hit["id"] for hit in hits]))
+    return answers
+
+
+def load(port: int, bodies: list[bytes], clients: int) -> tuple[float, list[Answer]]:
+    """Requests a second, and the answers in order."""
+    started, share = time.perf_counter(), len(bodies) // clients
+    with ThreadPoolExecutor(clients) as pool:
+        parts = list(pool.map(lambda number: client(port, bodies[number * share :][:share]), range(clients)))
+    return clients * share / (time.perf_counter() - started), [answer for part in parts for answer in part]
+
+
+def start(stack: ExitStack, command: list[str]) -> tuple[int, psutil.Process]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    process = stack.enter_context(subprocess.Popen([sys.executable, *command, str(port)]))
+    stack.callback(process.terminate)
+    while process.poll() is None:
+        try:
+            client(port, [b'{"query": "ready"}'])
+            return port, psutil.Process(process.pid)
+        except OSError:
+            time.sleep(0.2)
+    raise SystemExit("A server did not start.")
+
+
+def main(run: str) -> None:
+    requests = hotpot_requests(Index(Path(run, "index")))
+    whole = [{"question": r.question, "reasoning": r.reasoning, "query": r.query} for r in requests]
+    with ExitStack() as stack:
+        ours = ["-m", "agentir", "serve", run]
+        commands = {"peer": [__file__, run], "dense": [*ours, "--mode", "dense", "--port"], "hybrid": [*ours, "--port"]}
+        servers = {name: start(stack, command) for name, command in commands.items()}
+        for kind, listed in {
+            "whole requests": whole[::11],
+            "bare queries": [{"query": r.query} for r in requests[::5]],
+        }.items():
+            bodies = [json.dumps(body).encode() for body in listed]
+            rounds = [
+                {
+                    name: (load(port, bodies, CLIENTS), load(port, bodies[:48], 1)[1])
+                    for name, (port, _) in servers.items()
+                }
+                for _ in range(ROUNDS)
+            ]
+            for name in servers:
+                rates = [each[name][0][0] for each in rounds]
+                ratios = [each[name][0][0] / each["peer"][0][0] for each in rounds]
+                latency = [1000 * median(answer[1] for answer in each[name][1]) for each in rounds]
+                same = all(
+                    a[2] == b[2] for each in rounds for a, b in zip(each[name][0][1], each[name][1], strict=False)
+                )
+                print(f"{kind}, {name}: {spread(rates, 0)} a second, {spread(ratios)} x the peer; ", end="")
+                print(f"alone {spread(latency, 1)} ms; same hits as serial: {same}", flush=True)
+
+        (port, process), statuses, resident = servers["dense"], Counter[int](), []
+        for part in range(5):
+            numbers = range(part * MIXED_REQUESTS // 5, (part + 1) * MIXED_REQUESTS // 5)
+            good = (json.dumps({"query": f"{requests[n % len(requests)].query} {n}"}).encode() for n in numbers)
+            mixed = [body if n % 2 else BAD[n % len(BAD)] for n, body in zip(numbers, good, strict=True)]
+            statuses.update(answer[0] for answer in load(port, mixed, CLIENTS)[1])
+            resident.append(round(process.memory_info().rss / 1e6))
+        print(f"Mixed requests by status: {dict(statuses)}; MB resident after each fifth: {resident}")
+
+
+if __name__ == "__main__":
+    plain_server(*sys.argv[1:]) if sys.argv[2:] else main(sys.argv[1])

@@ -1,0 +1,184 @@
+"""Encoding, indexing and training beside sentence-transformers. `make bench` runs it.
+
+    python benchmarks/speed.py [encode] [index] [train] [memory]
+
+A CPU runs MiniLM on HotpotQA passages. A GPU runs a random model of Qwen3-Embedding-4B's shape on generated text,
+in bf16 and with LoRA on both sides, and downloads nothing.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from inputs import passages, rows_over, write_random_qwen3
+from measure import Timing, Work, race, run_process, speedup, spread
+
+import agentir
+from agentir.config import DEFAULT_MODEL, Config, EncoderConfig
+from agentir.linefile import write_lines
+from agentir.records import Document
+from agentir.retrieval.encoder import Encoder
+from agentir.retrieval.index import Index
+from agentir.retrieval.kernels import has_onednn
+from agentir.retrieval.models import choose_dtype
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+DTYPE = choose_dtype("auto", DEVICE)
+LORA = {"lora_rank": 16, "checkpoint_layers": True} if ON_GPU else {}
+
+PEER_SCRIPT = """
+import json, sys, faiss
+from sentence_transformers import SentenceTransformer
+rows = [json.loads(line) for line in open(sys.argv[1])]
+vectors = SentenceTransformer(sys.argv[2]).encode([f"{row.get('title', '')} {row['text']}" for row in rows])
+index = faiss.IndexFlatIP(vectors.shape[1])
+index.add(vectors)
+faiss.write_index(index, sys.argv[3])
+"""
+
+
+def our_encoding(model: str, documents: list[Document], precision: str) -> Work:
+    encoder = Encoder(model, EncoderConfig.model_validate({"precision": precision}))
+    encoder.encode_documents(documents[:16])
+    return lambda: encoder.encode_documents(documents)
+
+
+def peer_encoding(model: str, documents: list[Document], batch: int, dtype: torch.dtype) -> Work:
+    from sentence_transformers import SentenceTransformer
+
+    peer, texts = SentenceTransformer(model, model_kwargs={"dtype": dtype}), [doc.content for doc in documents]
+    peer.encode(texts[:16])
+    return lambda: peer.encode(texts, batch_size=batch, normalize_embeddings=True)
+
+
+def our_training(model: str, index: Path, **train: Any) -> Work:
+    from agentir.training.batches import training_rows
+    from agentir.training.engine import optimize, prepare
+    from agentir.training.objective import Objective
+
+    config = Config.model_validate({"train": {"towers": "both", "epochs": 1, **LORA, **train}})
+    encoder, opened = Encoder(model, config.encoder), Index(index)
+    prepare(encoder, config.train, 0)
+    examples = rows_over(list(opened.documents))[: config.train.rows_per_batch if train else None]
+
+    def work() -> None:
+        rows = list(training_rows(examples, lambda row: (encoder.render(row.request, "reasoning").text,), opened, 7))
+        with tempfile.TemporaryDirectory() as folder:
+            optimize(Objective(encoder, opened, rows, config.train), encoder, config, Path(folder))
+
+    return work
+
+
+def peer_training(model: str, index: Path) -> Work:
+    from peer_trainer import train_peer
+    from sentence_transformers import SentenceTransformer
+
+    from agentir.retrieval.adapters import add_adapter
+
+    peer, documents = SentenceTransformer(model), list(Index(index).documents)
+    if LORA:
+        add_adapter(peer, Config.model_validate({"train": LORA}).train)
+        peer.gradient_checkpointing_enable({"use_reentrant": False})
+    texts = {document.id: document.content for document in documents}
+    options = {"bf16": torch.bfloat16 == DTYPE, "use_cpu": not ON_GPU, "disable_tqdm": True}
+    return lambda: train_peer(peer, rows_over(documents), texts.__getitem__, 1, 7, **options)
+
+
+def matmul_peak() -> float:
+    """Operations a second on large square matrices, in the best type that this machine has."""
+    size, rates = 8192 if ON_GPU else 2048, []
+    matrix = torch.randn(size, size, device=DEVICE).to(DTYPE)
+    for _ in range(10):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        rates.append(2 * size**3 / (time.perf_counter() - started))
+    return max(rates)
+
+
+def operations(model: str, documents: list[Document]) -> float:
+    """Those of the linear layers in one forward pass, with no padding."""
+    encoder = Encoder(model, EncoderConfig(device="cpu"))
+    layers = (m for name, m in encoder.model.named_modules() if isinstance(m, torch.nn.Linear) and "pooler" not in name)
+    counts = encoder.count_tokens([document.content for document in documents], "document")
+    return (
+        2 * sum(layer.weight.numel() for layer in layers) * sum(min(n, encoder.max_tokens["document"]) for n in counts)
+    )
+
+
+def show(timings: dict[str, Timing], items: int, unit: str, work: float) -> None:
+    peak = matmul_peak()
+    print(f"Matrix-multiply peak: {peak / 1e9:,.0f} GFLOPS in {DTYPE}, {torch.get_num_threads()} threads, {DEVICE}")
+    for name, timing in timings.items():
+        rates, share = [items / seconds for seconds in timing.seconds], work / median(timing.seconds) / peak
+        print(f"  {name:<34} {spread(rates)} {unit}/s, peak {timing.peak_gb:.2f} GB, {share:.0%} of the matmul peak")
+
+
+def encode(model: str, folder: Path) -> None:
+    documents, default = passages(1000 if ON_GPU else 256, ON_GPU), DTYPE if ON_GPU else torch.float32
+    setups: dict[str, Callable[[], Work]] = {"peer, defaults": partial(peer_encoding, model, documents, 32, default)}
+    for batch in (8, 128) if ON_GPU else (2, 4, 8):
+        setups[f"peer, batch {batch}, {DTYPE}"] = partial(peer_encoding, model, documents, batch, DTYPE)
+    for precision in ["auto"] + ["int8"] * (not ON_GPU and has_onednn()):
+        setups[f"agentir, {precision}"] = partial(our_encoding, model, documents, precision)
+    timings = race(setups, rounds=3)
+    show(timings, len(documents), "passages", operations(model, documents))
+    peer = timings["peer, defaults"]
+    best = min(
+        (timing for name, timing in timings.items() if "peer" in name), key=lambda timing: median(timing.seconds)
+    )
+    for name, ours in ((name, timing) for name, timing in timings.items() if "agentir" in name):
+        cosine = (ours.result * peer.result).sum(1).min()
+        print(
+            f"{name}: {speedup(ours, peer)} x the defaults, {speedup(ours, best)} x the best; least cosine {cosine:.5f}"
+        )
+
+
+def index(model: str, folder: Path) -> None:
+    documents = passages(6000, ON_GPU)
+    write_lines(corpus := folder / "corpus.jsonl", documents)
+    commands: dict[str, list[Any]] = {
+        "peer": ["-c", PEER_SCRIPT, corpus, model, folder / "peer.faiss"],
+        "agentir": ["-m", "agentir", "index", corpus, "--model", model, "--out", folder / "index"],
+    }
+    runs = {name: run_process([sys.executable, *command]) for name, command in commands.items()}
+    timings = {name: Timing([seconds], peak, None) for name, (seconds, peak) in runs.items()}
+    show(timings, len(documents), "passages", operations(model, documents))
+    print(f"agentir index, as a whole process: {runs['peer'][0] / runs['agentir'][0]:.2f} x the script")
+
+
+def small_index(model: str, folder: Path, rows: int) -> tuple[Path, list[Document]]:
+    write_lines(corpus := folder / "corpus.jsonl", documents := passages(8 * rows, ON_GPU))
+    agentir.build_index(corpus, out=folder / "small", model=model)
+    torch.cuda.empty_cache()
+    return folder / "small", documents
+
+
+def train(model: str, folder: Path) -> None:
+    path, documents = small_index(model, folder, rows := 64 if ON_GPU else 24)
+    timings = race(
+        {"peer": partial(peer_training, model, path), "agentir": partial(our_training, model, path)}, 3 if ON_GPU else 2
+    )
+    show(timings, rows, "rows", 3 * operations(model, documents))
+    print(f"Both towers, 7 hard negatives: {speedup(timings['agentir'], timings['peer'])} x the peer")
+
+
+def memory(model: str, folder: Path) -> None:
+    path, _ = small_index(model, folder, 32)
+    for batch, cached in ((4, False), (4, True), (32, True)):
+        (timing,) = race({"": partial(our_training, model, path, batch_size=batch, cache_gradients=cached)}, 1).values()
+        print(f"One step of {batch} rows, {'cached' if cached else 'plain'} gradients: peak {timing.peak_gb:.2f} GB")
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (encode, index, train, memory)}
+    with tempfile.TemporaryDirectory() as temporary:
+        chosen = write_random_qwen3(Path(temporary, "model")) if ON_GPU else DEFAULT_MODEL
+        for name in sys.argv[1:] or jobs:
+            jobs[name](chosen, Path(tempfile.mkdtemp(dir=temporary)))

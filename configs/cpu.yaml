@@ -1,0 +1,10 @@
+# Recommended for a CPU. These are the defaults, written out to be edited. Give the inputs as flags.
+model: sentence-transformers/all-MiniLM-L6-v2
+encoder:
+  precision: auto  # bf16 where the CPU has it; int8 indexes faster where it does not
+train:
+  towers: query
+  epochs: 2
+  learning_rate: 5e-5
+  temperature: 0.05
+  batch_size: 32

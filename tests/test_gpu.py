@@ -1,0 +1,60 @@
+"""CUDA, with no download. `make test-gpu` runs these. The last also runs on a CPU, in miniature."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from inputs import passages, rows_over, write_random_qwen3
+
+import agentir
+from agentir.config import EncoderConfig, load_config
+from agentir.linefile import write_lines
+from agentir.records import Document
+from agentir.retrieval.encoder import Encoder
+from agentir.retrieval.index import Index
+from agentir.training.batches import training_rows
+from agentir.training.engine import optimize, prepare
+from agentir.training.objective import Objective
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@needs_gpu
+def test_gpu_agrees_with_cpu(tiny_model):
+    documents = [Document("a", "river"), Document("b", "the town lies on the river " * 30)]
+    on_gpu, on_cpu = (Encoder(tiny_model, EncoderConfig(device=device)) for device in ("cuda", "cpu"))
+    assert (on_gpu.encode_documents(documents) * on_cpu.encode_documents(documents)).sum(axis=1).min() > 0.999
+    assert on_gpu.document_encoding() == on_cpu.document_encoding()
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("towers", ["query", "both"])
+def test_training_learns_in_16_bits(tmp_path, demo_run, demo_index, precision, towers):
+    train = {"epochs": 4, "learning_rate": 3e-3, "towers": towers, "cache_gradients": True}
+    encoder = {"device": "cuda", "precision": precision, "context": "reasoning"}
+    result = agentir.train(demo_run / "rows.jsonl", index=demo_index, out=tmp_path, train=train, encoder=encoder)
+    assert result["validation"][result["best_epoch"]]["gain"] > result["validation"][0]["gain"] + 0.03
+
+
+@pytest.mark.parametrize("full_size", [False, pytest.param(True, marks=needs_gpu)])
+def test_one_step_of_the_papers_recipe_fits_in_80_gb(tmp_path, full_size):
+    """At full size, every query has 8,192 tokens and every passage 4,096."""
+    model, words = write_random_qwen3(tmp_path / "model", full_size), "w1 " * (9000 if full_size else 9)
+    changes = {"model": model, "train": {"epochs": 1, "warmup_share": 0}}
+    config = load_config(Path(__file__).parent.parent / "configs/paper.yaml", changes)
+    config = config if full_size else config.changed({"encoder": {"precision": "bf16"}})
+    documents = [Document(doc.id, f"{doc.text[:50]} {words}") for doc in passages(64, generated=True)]
+    write_lines(tmp_path / "corpus.jsonl", documents)
+    agentir.build_index(tmp_path / "corpus.jsonl", out=tmp_path / "index", model=model, encoder={"document_tokens": 16})
+    encoder, index = Encoder(model, config.encoder), Index(tmp_path / "index")
+    before = encoder.encode_queries(["w1 w2"])
+    prepare(encoder, config.train, 0)
+    rows = list(training_rows(rows_over(documents), lambda row: (f"{row.request.query} {words}",), index, 7))
+    optimize(Objective(encoder, index, rows, config.train), encoder, config, tmp_path / "checkpoints")
+    assert (tmp_path / "checkpoints/checkpoint-1/adapter_model.safetensors").exists()
+    if full_size:  # fp16's loss scaling may skip a first step, so only the memory is checked
+        assert torch.cuda.max_memory_reserved() < 80e9
+    else:
+        assert not np.array_equal(encoder.encode_queries(["w1 w2"]), before)

@@ -1,0 +1,62 @@
+"""Encoding on a real Ray cluster, which the test starts on loopback."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from helpers import free_port
+
+import agentir
+from agentir.retrieval import shards
+from agentir.retrieval.index import Index
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    # Even with usage reporting off, Ray asks the clouds' metadata services where it is, unless this file exists.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    only_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "HOME": str(tmp_path)}
+    for name, value in (only_loopback | {"RAY_AUTH_MODE": "disabled"}).items():
+        monkeypatch.setenv(name, value)
+    port, log = free_port(), tmp_path / "ray.log"
+    options = f"--head --block --port={port} --node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=0"
+    options += " --include-dashboard=false --disable-usage-stats --object-store-memory=100000000"
+    with log.open("w") as output:
+        command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", *options.split()]
+        head = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        while "--block" not in log.read_text():
+            assert head.poll() is None, log.read_text()
+            time.sleep(0.1)
+        yield f"127.0.0.1:{port}", head
+    finally:
+        for process in [*head.children(recursive=True), head] if head.poll() is None else ():
+            with suppress(psutil.Error):
+                process.kill()
+        head.wait()
+
+
+def test_ray_writes_the_same_shards_even_if_a_worker_is_killed(tmp_path, monkeypatch, cluster, demo, tiny_model):
+    (address, head), killed, write = cluster, [], shards.write_shard
+    monkeypatch.setattr(shards, "SHARD_DOCUMENTS", 25)
+    agentir.build_index(demo["corpus"], out=tmp_path / "here", model=tiny_model)
+
+    def kill_the_worker_once(*arguments):
+        if not killed:
+            killed.extend(child for child in head.children(recursive=True) if child.name().startswith("ray::_encode"))
+            killed.extend(child for child in head.children(recursive=True) if child.name() == "ray::IDLE")
+            for worker in killed:
+                worker.kill()
+        return write(*arguments)
+
+    monkeypatch.setattr(shards, "write_shard", kill_the_worker_once)
+    result = agentir.build_index(demo["corpus"], out=tmp_path / "ray", model=tiny_model, vectors={"ray": address})
+    assert killed
+    assert result["encoded"] == 200
+    here, there = Index(tmp_path / "here"), Index(tmp_path / "ray")
+    assert len(there.manifest.shards) == len(here.manifest.shards) == 8
+    assert there.vectors(range(200)) == pytest.approx(here.vectors(range(200)), abs=1e-5)
+    assert agentir.build_index(demo["corpus"], out=tmp_path / "ray")["encoded"] == 0

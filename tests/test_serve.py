@@ -1,0 +1,278 @@
+"""The real server on loopback, with the official clients and a real browser."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx2
+import numpy as np
+import openai
+import pytest
+import uvicorn
+from helpers import find_chromium, free_port, index_texts, read_log
+from hypothesis import given
+from hypothesis import strategies as st
+from mcp import Client, StdioServerParameters
+from scripted import reply
+
+import agentir
+from agentir import AgentIRError, SearchRequest
+from agentir.config import load_config
+from agentir.retrieval.index import Index
+from agentir.serve.app import make_app
+from agentir.serve.service import Service
+
+REASONING = "A port town that trades in salt."
+MARKUP = "<img src=x onerror=\"document.title='run'\"><b>salt</b>"
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["query", "hits", "id"]), inner),
+    max_leaves=5,
+)
+
+
+@contextmanager
+def serving(folder, token="", **settings):
+    port, app = free_port(), make_app(Service(folder, load_config(None, settings)), token)
+    server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error"))
+    (thread := threading.Thread(target=server.run, daemon=True)).start()
+    while not server.started:
+        time.sleep(0.01)
+    with httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
+        yield client
+    server.should_exit = True
+    thread.join()
+
+
+@pytest.fixture(scope="module")
+def http(demo_run):
+    with serving(demo_run, serve={"files": True, "body_bytes": 100_000}, agent={"pull_documents": 20}) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory, tiny_model):
+    return index_texts(
+        tmp_path_factory.mktemp("served"), {"a/1": MARKUP, "b": "wool town", "c": "salt river"}, tiny_model
+    )
+
+
+def ids(http, **body):
+    return [hit["id"] for hit in http.post("/search", json=body).raise_for_status().json()["hits"]]
+
+
+def test_search_takes_the_whole_request(http, demo_run):
+    request = SearchRequest("length", REASONING, "Which river?", exclude=frozenset(ids(http, query="length")[:1]))
+    body = {"query": "length", "reasoning": REASONING, "question": "Which river?", "exclude": list(request.exclude)}
+    expected = [hit.id for hit in agentir.load(demo_run).search([request], k=7)[0]]
+    assert ids(http, **body, k=7, history=[{"query": "x", "hits": ["1", {"id": 2}]}]) == expected
+    assert ids(http, query="length") != ids(http, query="length", reasoning=REASONING)
+    assert http.get(f"/documents/{expected[0]}").json()["id"] == expected[0]
+    assert (http.get("/documents/none").status_code, http.get("/health").json()["documents"]) == (404, 200)
+    assert "reasoning" in http.get("/openapi.json").json()["components"]["schemas"]["SearchBody"]["properties"]
+
+
+def test_both_retrieve_protocols(http):
+    body = {"queries": ["river", " ", "town"], "topk": 2, "return_scores": True}
+    first, empty, _ = http.post("/retrieve", json=body).json()["result"]
+    document = http.get(f"/documents/{ids(http, query='river')[0]}").json()
+    assert first[0]["document"] == {"id": document["id"], "contents": f'"{document["title"]}"\n{document["text"]}'}
+    assert (len(first), empty) == (2, [])
+    (plain,) = http.post("/retrieve", json={"queries": ["length"], "reasoning": [REASONING]}).json()["result"]
+    assert [hit["id"] for hit in plain] == ids(http, query="length", reasoning=REASONING, k=3)
+    flat = http.post("/retrieve", json={"query": "river"}).json()["result"]
+    assert flat[0] == {"document": {"title": document["title"], "text": document["text"]}, "docid": document["id"]}
+
+
+@pytest.mark.parametrize("protocol", ["agentir", "search-r1", "browsecomp-plus"])
+def test_our_remote_retriever_gets_the_servers_hits(http, demo_run, protocol):
+    url = f"{http.base_url}/{'search' if protocol == 'agentir' else 'retrieve'}"
+    remote = agentir.load(demo_run, search={"remote": url, "remote_protocol": protocol})
+    assert [hit.id for hit in remote.search([SearchRequest("river")])[0]] == ids(http, query="river")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("/search", {"query": " "}, "query"),
+        ("/search", {"query": "a", "k": 0}, "k"),
+        ("/search", {"query": "a", "k": 1001}, "k"),
+        ("/search", {"query": "a", "exclude": "abc"}, "exclude"),
+        ("/search", {"query": "a", "resoning": "b"}, "resoning"),
+        ("/retrieve", {"queries": [""]}, "queries"),
+        ("/retrieve", {"queries": ["a"], "reasoning": ["b", "c"]}, "reasoning"),
+        ("/v1/embeddings", {"model": "agentir-query", "input": [[1, 2]]}, "input"),
+    ],
+)
+def test_bad_field_is_named(http, path, body, field):
+    response = http.post(path, json=body)
+    assert (response.status_code, response.json()["detail"].partition(":")[0]) == (422, field)
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["query", "reasoning", "history", "exclude", "k", "input", "topk"]), JSON, max_size=2
+    )
+)
+def test_no_body_gives_a_server_error(http, fields):
+    for path, good in {
+        "/search": {"query": "a\ud800"},
+        "/retrieve": {"queries": ["a"]},
+        "/v1/embeddings": {"model": "agentir-query"},
+    }.items():
+        response = http.post(path, content=json.dumps(good | fields), headers={"Content-Type": "application/json"})
+        assert response.status_code in (200, 422)
+
+
+def test_limits_on_the_body_and_the_host(http):
+    as_json = {"Content-Type": "application/json"}
+    assert http.post("/search", json={"query": "a" * 100_000}).status_code == 413
+    assert http.post("/search", content=iter([b" " * 60_000] * 2), headers=as_json).status_code == 413
+    for content in (b"[" * 50_000, b"\xff", b"{"):
+        assert 400 <= http.post("/search", content=content, headers=as_json).status_code < 500
+    assert http.get("/health", headers={"Host": "rebound.example"}).status_code == 403
+
+
+def test_concurrent_requests_are_batched_and_equal_serial_ones(demo_run, monkeypatch):
+    sizes, search = [], Service._search
+    monkeypatch.setattr(Service, "_search", lambda self, k, batch: sizes.append(len(batch)) or search(self, k, batch))
+    bodies = [
+        {"query": doc.title, "reasoning": doc.text, "k": 3 + n % 2}
+        for n, doc in enumerate(Index(demo_run / "index").documents[:64])
+    ]
+    with serving(demo_run) as http, ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(lambda body: ids(http, **body), bodies)) == [ids(http, **body) for body in bodies]
+    assert max(sizes) > 1
+
+
+def test_full_queue_answers_503_at_once(small, monkeypatch):
+    entered, release = threading.Event(), threading.Event()
+    with serving(small, serve={"queue": 1}) as http, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(Service, "_search", lambda *_: entered.set() or (release.wait(30) and [[]]))
+        first = pool.submit(ids, http, query="a")
+        entered.wait(30)
+        assert http.post("/search", json={"query": "b"}).status_code == 503
+        assert http.get("/health").status_code == 200
+        release.set()
+        assert first.result() == []
+
+
+def test_token_guards_every_route_but_health_and_the_page(small):
+    with serving(small, token="open-sesame") as http:
+        for path in ("/search", "/retrieve", "/mcp", "/v1/embeddings", "/documents/b"):
+            assert http.post(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
+        assert http.get("/documents/a/1", headers={"Authorization": "Bearer open-sesame"}).json()["text"] == MARKUP
+        assert http.get("/health").status_code == http.get("/").status_code == 200
+
+
+def test_log_reads_back_as_episodes_and_seen_hits_can_be_skipped(tmp_path, small):
+    log = tmp_path / "served.jsonl"
+    with serving(small, serve={"log": log}, search={"skip_seen": True}) as http:
+        seen = ids(http, query="salt", reasoning="First.", question="Which?", k=1)
+        ids(http, query="other")
+        assert seen[0] not in ids(http, query="salt", question="Which?", history=[{"query": "salt", "hits": seen}])
+    first, second = sorted(read_log(log, strict=True), key=lambda episode: -len(episode.steps))
+    assert [(step.reasoning, step.query) for step in first.steps] == [("First.", "salt"), ("", "salt")]
+    assert (first.question, first.steps[0].hits[0].id, len(second.steps)) == ("Which?", seen[0], 1)
+    (tmp_path / "mine.txt").write_text("Mine.")
+    with pytest.raises(AgentIRError, match="not a request log"):
+        Service(small, load_config(None, {"serve": {"log": tmp_path / "mine.txt"}}))
+
+
+def test_openai_client_gets_the_vectors_that_search_uses(http, demo_run):
+    client, index = openai.OpenAI(base_url=f"{http.base_url}/v1", api_key="none"), Index(demo_run / "index")
+    documents = client.embeddings.create(model="agentir-document", input=[doc.content for doc in index.documents[:40]])
+    np.testing.assert_allclose([item.embedding for item in documents.data], index.vectors(range(40)), atol=2e-2)
+    text = f"Reasoning: {REASONING * 30}\n\nQuery: river"
+    query = client.embeddings.create(model="agentir-query", input=text, encoding_format="float")
+    expected = agentir.load(demo_run, mode="dense").encode([SearchRequest("river", REASONING * 30)])[0]
+    np.testing.assert_allclose(query.data[0].embedding, expected, atol=1e-5)
+    assert 0 < query.usage.total_tokens <= 64
+    with pytest.raises(openai.NotFoundError, match="agentir-query"):
+        client.embeddings.create(model="other", input="a")
+
+
+def call_tools(target, *calls):
+    async def talk():
+        async with Client(target) as client:
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            return tools, [await client.call_tool(*call) for call in calls]
+
+    tools, results = asyncio.run(talk())
+    return tools, [f"{'Error: ' * result.is_error}{result.content[0].text}" for result in results]
+
+
+def test_mcp_over_http(http):
+    expected = ids(http, query="length", reasoning=REASONING)
+    tools, (found, document, missing, empty, pulled, near, everywhere, outside) = call_tools(
+        f"{http.base_url}/mcp",
+        ("search", {"query": "length", "reasoning": REASONING}),
+        ("get_document", {"docid": expected[0]}),
+        ("get_document", {"docid": "none"}),
+        ("search", {"query": ""}),
+        ("pull", {"query": "river", "workspace": "w"}),
+        ("grep", {"pattern": "^.", "workspace": "w"}),
+        ("grep", {"pattern": "^."}),
+        ("read", {"path": "../x"}),
+    )
+    assert "Always fill" in tools["search"].input_schema["properties"]["reasoning"]["description"]
+    assert [hit["docid"] for hit in json.loads(found)] == expected
+    assert (json.loads(document)["docid"], missing) == (expected[0], "null")
+    assert (empty[:6], outside[:6]) == ("Error:", "Error:")
+    assert "holds 20" in pulled
+    assert (len(near.splitlines()), len(everywhere.splitlines())) == (40, 400)
+
+
+def test_mcp_over_stdio(small):
+    program = StdioServerParameters(
+        command=sys.executable, args=["-m", "agentir", "serve", str(small), "--stdio", "--mode", "bm25"]
+    )
+    tools, (found,) = call_tools(program, ("search", {"query": "wool"}))
+    assert (set(tools), json.loads(found)[0]["docid"]) == ({"search", "get_document"}, "b")
+
+
+def test_shutdown_finishes_the_request_in_flight(small, server):
+    helper = ["search.rewrite=true", f"helper.url={server.url}", "helper.model=m"]
+    command = [sys.executable, "-m", "agentir", "serve", small, "--port", "0", "--mode", "bm25", "--json"]
+    with subprocess.Popen([*command, *(f"--set={setting}" for setting in helper)], stdout=subprocess.PIPE) as process:
+
+        def answer_after_the_signal(body):
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.5)
+            return reply("wool")
+
+        server.respond = answer_after_the_signal
+        try:
+            with httpx2.Client(
+                base_url=json.loads(process.stdout.readline())["url"], trust_env=False, timeout=60
+            ) as http:
+                assert ids(http, query="what") == ["b"]
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+
+
+@pytest.mark.skipif(not find_chromium(), reason="Chromium is not installed")
+def test_page_compares_two_searches_and_shows_html_as_text(small):
+    from playwright.sync_api import sync_playwright
+
+    with serving(small, token="open-sesame", search={"mode": "bm25"}) as http, sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        page = playwright.chromium.launch(executable_path=find_chromium(), args=offline).new_page()
+        page.goto(str(http.base_url))
+        page.fill("#query", "salt")
+        page.fill("#reasoning", "wool")
+        page.click("button")
+        page.fill("#token", "open-sesame")
+        page.click("button")
+        page.wait_for_selector("#with li")
+        assert MARKUP in page.inner_text("#without")
+        assert (page.locator("#without li").count(), page.locator("#with li").count()) == (2, 3)
+        assert "wool town" in page.inner_text("#with .only")
+        assert (page.locator("img").count(), page.title()) == (0, "agentir")
