@@ -66,10 +66,9 @@ def main(hotpot_index: str, work_folder: str) -> None:
             f"{name}: {1000 * median(timing.seconds) / TIMED_QUERIES:.1f} ms a query, {timing.result[1]:.3f} GB resident"
         )
     recall = np.mean(timings["agentir"].result[0] >= timings["exact"].result[0][:, -1:] - 1e-5)
+    ratio = speedup(timings["agentir"], timings["exact"])
     print(Index(out).manifest.tuning)
-    print(
-        f"recall@10 {recall:.3f} on {len(queries)} queries, {speedup(timings['agentir'], timings['exact'])} x the speed"
-    )
+    print(f"recall@10 {recall:.3f} on {len(queries)} queries, {ratio} x the speed")
 
 
 if __name__ == "__main__":

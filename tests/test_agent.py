@@ -313,3 +313,9 @@ def test_export_is_a_browsecomp_plus_run(tmp_path, cli, play):
         {"search": 1},
     ]
     assert summary["per_query_metrics"] == [{"query_id": "q/1", "correct": True, "recall": 100}]
+
+
+def test_seen_documents_can_be_skipped(play):
+    search = reply(None, tool_call("search", {"query": "tower town"}, "c"))
+    assert play(search, search, ANSWER, k=1)["recall"] == 0.5
+    assert play(search, search, ANSWER, k=1, out="skipping", search={"skip_seen": True})["recall"] == 1

@@ -3,10 +3,11 @@ import math
 
 import numpy as np
 import pytest
-from helpers import index_texts, write_jsonl
+from helpers import chat_episode, index_texts, write_jsonl
+from msgspec.structs import replace
 
 import agentir
-from agentir import AgentIRError, SearchRequest
+from agentir import AgentIRError, Hit, SearchRequest, Step
 from agentir.retrieval.index import Index
 from agentir.retrieval.terms import Analyzer
 
@@ -100,3 +101,38 @@ def test_terminal_shows_markup_and_control_codes_as_text(cli, small):
     result = cli("search", small, "[bold]river[/x] \x1b[2J", "--mode", "bm25")
     assert "[bold]river[/x]" in result.out
     assert "\x1b" not in result.out
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_context_reads_its_own_parts_in_every_mode(demo_index, mode):
+    step, words = Step("river", "town", (Hit(text="ship"),)), "salt port"
+    whole = SearchRequest("length", "tower", "wool", (step,))
+    changed = {
+        "reasoning": replace(whole, reasoning=words),
+        "question": replace(whole, question=words),
+        "queries": replace(whole, history=(replace(step, query=words),)),
+        "thoughts": replace(whole, history=(replace(step, reasoning=words),)),
+        "hits": replace(whole, history=(replace(step, hits=(Hit(text=words),)),)),
+    }
+    reads = {
+        "query": "",
+        "question": "question",
+        "queries": "queries",
+        "history": "reasoning queries thoughts",
+        "documents": "reasoning queries thoughts hits",
+        "question-reasoning": "reasoning question",
+    }
+    for context, parts in reads.items():
+        first, *others = agentir.load(demo_index, mode=mode, context=context).search([whole, *changed.values()])
+        assert [name for name, hits in zip(changed, others, strict=True) if hits != first] == parts.split()
+
+
+def test_skipping_in_replay_goes_by_the_retrievers_own_hits(tmp_path, small):
+    logged = [{"docid": "b"}]
+    logs = write_jsonl(tmp_path / "l.jsonl", [chat_episode("Which?", ("", "river", logged), ("", "river", logged))])
+    questions = write_jsonl(tmp_path / "q.jsonl", [{"id": "q", "question": "Which?", "gold_ids": ["a", "b"]}])
+    scores = [
+        agentir.evaluate(small, logs=logs, questions=questions, mode="bm25", k=1, search={"skip_seen": skip})["recall"]
+        for skip in (False, True)
+    ]
+    assert scores == [0.5, 1]
