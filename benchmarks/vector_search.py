@@ -3,6 +3,7 @@
 python benchmarks/vector_search.py HOTPOT_INDEX WORK_FOLDER
 """
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from agentir.config import Config
 from agentir.retrieval.index import Index
 from agentir.retrieval.loading import load_query_encoder
 
-SIZES, TIMED_QUERIES = (100_000, 1_000_000), 40
+LARGE, TIMED_QUERIES = 1_000_000, 40
 
 
 def resident_gb() -> float:
@@ -44,30 +45,35 @@ def searcher(source: Path, queries: np.ndarray) -> Work:
     return work
 
 
+def build(base: Index, count: int, kind: str, folder: Path) -> None:
+    corpus, vectors = write_padded(base, count, folder, words_each=4)
+    out, before = folder / f"index-{count}", os.times()
+    command = [sys.executable, "-m", "agentir", "index", corpus, "--vectors", vectors, "--kind", kind, "--out", out]
+    seconds, peak = run_process(command)
+    cpu = os.times().children_user + os.times().children_system - before.children_user - before.children_system
+    print(f"{count:,} documents: built in {seconds:.0f} s, {cpu:.0f} s of CPU, peak {peak:.2f} GB")
+    for part in ("vectors", "faiss", "catalog", "bm25"):
+        size = sum(file.stat().st_size for path in out.glob(f"{part}-*") for file in (path, *path.glob("*")))
+        print(f"  {part}: {size / count:.0f} bytes a document", flush=True)
+
+
 def main(hotpot_index: str, work_folder: str) -> None:
+    """Builds that the work folder already holds are not made again."""
     base, folder = Index(Path(hotpot_index)), Path(work_folder)
     folder.mkdir(parents=True, exist_ok=True)
-    for count in SIZES:
-        corpus, vectors = write_padded(base, count, folder, words_each=4)
-        out, kind = folder / f"index-{count}", "auto" if count == SIZES[-1] else "ivf-pq"
-        seconds, peak = run_process(
-            [sys.executable, "-m", "agentir", "index", corpus, "--vectors", vectors, "--kind", kind, "--out", out]
-        )
-        sizes = {
-            part: sum(f.stat().st_size for path in out.glob(f"{part}-*") for f in (path, *path.glob("*"))) // count
-            for part in ("vectors", "faiss", "catalog", "bm25")
-        }
-        print(f"{count:,} documents: built in {seconds:.0f} s, peak {peak:.2f} GB; bytes each: {sizes}", flush=True)
+    for count, kind in ((LARGE, "auto"), (LARGE // 10, "ivf-pq")):
+        if not (folder / f"index-{count}/index.json").exists():
+            build(base, count, kind, folder)
 
     queries = load_query_encoder(base, Config()).encode_queries([request.query for request in hotpot_requests(base)])
-    timings = race({"exact": partial(searcher, vectors, queries), "agentir": partial(searcher, out, queries)}, rounds=3)
+    sources = {"exact": folder / f"vectors-{LARGE}.npy", "agentir": folder / f"index-{LARGE}"}
+    timings = race({name: partial(searcher, source, queries) for name, source in sources.items()}, rounds=3)
     for name, timing in timings.items():
-        print(
-            f"{name}: {1000 * median(timing.seconds) / TIMED_QUERIES:.1f} ms a query, {timing.result[1]:.3f} GB resident"
-        )
+        milliseconds = 1000 * median(timing.seconds) / TIMED_QUERIES
+        print(f"{name}: {milliseconds:.1f} ms a query, {timing.result[1]:.3f} GB resident")
     recall = np.mean(timings["agentir"].result[0] >= timings["exact"].result[0][:, -1:] - 1e-5)
     ratio = speedup(timings["agentir"], timings["exact"])
-    print(Index(out).manifest.tuning)
+    print(Index(sources["agentir"]).manifest.tuning)
     print(f"recall@10 {recall:.3f} on {len(queries)} queries, {ratio} x the speed")
 
 

@@ -19,7 +19,8 @@ def cluster(tmp_path, monkeypatch):
     # Even with usage reporting off, Ray asks the clouds' metadata services where it is, unless this file exists.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     only_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "HOME": str(tmp_path)}
-    for name, value in (only_loopback | {"RAY_AUTH_MODE": "disabled"}).items():
+    no_name_server = {"RES_OPTIONS": "attempts:0"}  # it looks up this machine's own name
+    for name, value in (only_loopback | no_name_server | {"RAY_AUTH_MODE": "disabled"}).items():
         monkeypatch.setenv(name, value)
     port, log = free_port(), tmp_path / "ray.log"
     options = f"--head --block --port={port} --node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=0"
