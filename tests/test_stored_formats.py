@@ -8,7 +8,10 @@ from helpers import read_log, write_jsonl
 
 import agentir
 from agentir import SearchRequest
+from agentir.ablation.work import Scores
+from agentir.files.folder import Folder
 from agentir.formats.rows import RowSource
+from agentir.storage import read_stored
 
 
 @pytest.fixture
@@ -49,3 +52,19 @@ def test_live_run_resumes_and_exports(v1, server):
     llm = {"url": server.url, "model": "scripted"}
     result = agentir.run_agent(v1 / "run", questions=questions, out=v1 / "live", mode="bm25", llm=llm)
     assert (result["accuracy"], result["usage"]["calls"], server.requests) == (1, 2, [])
+
+
+def test_approximate_index_with_a_catalog_and_a_model_with_a_fusion(v1):
+    shutil.copy(v1 / "card-with-fusion.json", v1 / "run/model/agentir.json")
+    retriever = agentir.load(v1 / "approximate", model=v1 / "run/model")
+    assert retriever.dense.index.summary["faiss"] == "HNSW32"
+    (hits,) = retriever.search([SearchRequest("river", question="Which salt river?")])
+    assert [hit.id for hit in hits[:2]] == ["007", "b"]  # the first names the second
+
+
+def test_files_request_log_and_scores(v1):
+    assert Folder(v1 / "files").ids["Slate.txt"] == "b"
+    assert [(step.reasoning, step.hits[0].id) for step in read_log(v1 / "served.jsonl", strict=True)[0].steps] == [
+        ("Need salt.", "007")
+    ]
+    assert read_stored(v1 / "scores.json", Scores).plain[0].results == [["007", "b"]]
