@@ -189,3 +189,10 @@ def test_with_no_sandbox_the_shell_refuses_unless_told(tmp_path, monkeypatch, ba
     with pytest.raises(AgentIRError, match=r"no namespaces.*--tools grep"):
         bash("true")
     assert bash(f"exec 3<>/dev/tcp/127.0.0.1/{server.server_port} && echo connected", unsandboxed=True) == "connected"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_grep_and_read_like_plain_ones(grep, folder, encoding):
+    (folder.root / "saved.txt").write_bytes("Café one\r\nCafé two\r\n".encode(encoding))
+    assert grep("^café (one|two)$") == "saved.txt:1:Café one\nsaved.txt:2:Café two"
+    assert read_tool(folder, ShellConfig())({"path": "saved.txt"}, SearchRequest("")).text == "1\tCafé one\n2\tCafé two"

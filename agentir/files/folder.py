@@ -1,9 +1,11 @@
 """A corpus as a folder of text files, and the way from a file's path back to its document's id."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -64,7 +66,7 @@ class Folder:
 
     def text(self, source_id: str) -> str:
         try:
-            with self.locate(self.paths[source_id]).open(encoding="utf-8-sig", errors="replace") as file:
+            with open_text(self.locate(self.paths[source_id])) as file:
                 return file.read(MAX_RECORD_CHARACTERS)
         except (ToolError, OSError):
             return ""
@@ -81,6 +83,13 @@ class Folder:
         )
         endings = ("", f"__{_safe(document.id)[:20]}", f"__{value_digest(document.id.encode(errors='replace'))[:32]}")
         return next(name for ending in endings if (name := f"{stem}{ending}.txt").casefold() not in self._taken)
+
+
+def open_text(path: Path) -> TextIO:
+    """As ripgrep reads a file: UTF-8, or UTF-16 if a BOM says so."""
+    with path.open("rb") as file:
+        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def _address(document: Document) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentir.config import ShellConfig
 from agentir.errors import ToolError
-from agentir.files.folder import Folder
+from agentir.files.folder import Folder, open_text
 from agentir.files.process import run_limited
 from agentir.formats.textfile import MAX_RECORD_CHARACTERS, files_under
 
@@ -63,7 +63,7 @@ def _ripgrep(root: Path, target: Path, pattern: str, ignore_case: bool, matches:
         return True
 
     flags = ["--no-config", "--no-ignore", "--no-messages", "--null", "--column", "--with-filename", "--no-heading"]
-    flags += ["--path-separator=/", *["--ignore-case"] * ignore_case, f"--regexp={pattern}"]
+    flags += ["--path-separator=/", "--crlf", *["--ignore-case"] * ignore_case, f"--regexp={pattern}"]
     where = f"./{target.relative_to(root).as_posix()}" if target != root else "."
     code, stopped_by = run_limited(["rg", *flags, "--", where], take, seconds, cwd=root)
     if code == 2 and complaints and not matches.lines and "No files were searched" not in complaints[0]:
@@ -86,8 +86,8 @@ def _re2(root: Path, target: Path, pattern: str, ignore_case: bool, matches: _Ma
             return f"the limit of {seconds:g} seconds"
         if file.is_symlink() or not file.is_file() or not os.access(file, os.R_OK):
             continue
-        with file.open("rb") as stored:
-            data = stored.read(MAX_RECORD_CHARACTERS)
+        with open_text(file) as stored:
+            data = stored.read(MAX_RECORD_CHARACTERS).encode()
         for number, line in enumerate(data.split(b"\n"), 1) if b"\0" not in data and compiled.search(data) else ():
             if (found := compiled.search(line)) and not matches.add(
                 file.relative_to(root).as_posix(), number, line, found.start()
@@ -102,7 +102,7 @@ def read_lines(folder: Folder, path: str, offset: int, limit: int, config: Shell
         raise ToolError(f"'{path[:200]}' is a folder. Give a file.")
     shown, size, longest = list[str](), 0, max(1, config.output_bytes // 4)
     try:
-        with file.open(encoding="utf-8-sig", errors="replace") as text:
+        with open_text(file) as text:
             lines = enumerate(iter(lambda: text.readline(longest), ""), 1)
             for number, line in islice(lines, offset - 1, None):
                 size += len(line.encode())

@@ -37,9 +37,10 @@ class Service:
         needs_model = self.config.search.mode != "bm25" and not self.config.search.remote
         self._retriever = open_retriever(self.index, self.config, self._query_encoder if needs_model else None)
         self._batcher, self._tokens = Batcher(config.serve.batch), TokenCounter(config.agent.tokenizer)
+        # Each part is loaded and verified before the first client comes.
+        log.info("Opened %d documents, for %s search.", len(self.index.documents), self.config.search.mode)
         if not (config.search.remote or config.search.extras):
-            self._search(1, [SearchRequest("ready")])  # loads and verifies each part before the first client comes
-        self.index.documents[0]
+            self._search(1, [SearchRequest("ready")])
 
     async def search(
         self, requests: Sequence[SearchRequest], k: int, episode: str = "", logged: bool = True
