@@ -6,11 +6,11 @@ checksum, so the shards that a killed build left behind can be trusted with no m
 
 import hashlib
 import io
+import os
 import struct
 import zipfile
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,8 @@ from agentir.records import Document
 from agentir.storage import atomic_file, file_digest
 
 SHARD_DOCUMENTS = 2048
+
+_READ_BINARY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def text_key(document: Document) -> str:
@@ -52,23 +54,29 @@ class ShardReader:
     """Reads vectors by row. `places` gives each row's shard, and its position there."""
 
     def __init__(self, paths: Sequence[Path], places: np.ndarray, dimension: int) -> None:
-        self._paths, self._places, self.dimension = paths, places, dimension
-        self._start = cache(lambda shard: _first_vector_offset(paths[shard]))
+        self._paths, self._places, self.dimension = [str(path.absolute()) for path in paths], places, dimension
+        self._start = cache(lambda shard: _first_vector_offset(Path(self._paths[shard])))
 
     def __len__(self) -> int:
         return len(self._places)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        places, vectors = self._places[rows], np.empty((len(rows), self.dimension), dtype="<f4")
+        places, size = self._places[rows], 4 * self.dimension
         order = np.lexsort((places[:, 1], places[:, 0]))
         shards, positions = places[order].T
-        breaks = np.flatnonzero((np.diff(shards) != 0) | (np.diff(positions) != 1)) + 1
-        for start, stop in pairwise([0, *breaks.tolist(), len(rows)] if len(rows) else []):  # each is one read
-            shard = int(shards[start])
-            with self._paths[shard].open("rb", buffering=0) as file:
-                file.seek(self._start(shard) + int(positions[start]) * self.dimension * 4)
-                file.readinto(vectors[start:stop].data)
-        return vectors[order.argsort()]
+        starts = np.flatnonzero((np.diff(shards, prepend=-1) != 0) | (np.diff(positions, prepend=-2) != 1))
+        runs = np.stack([shards[starts], positions[starts], np.diff(starts, append=len(rows))], axis=1)
+        data = b"".join(self._read_run(shard, first * size, count * size) for shard, first, count in runs.tolist())
+        return np.frombuffer(data, dtype="<f4").reshape(len(rows), self.dimension)[order.argsort()]
+
+    def _read_run(self, shard: int, offset: int, length: int) -> bytes:
+        """No file stays open, since a large index has more shards than a process may have files."""
+        descriptor = os.open(self._paths[shard], _READ_BINARY)
+        try:
+            os.lseek(descriptor, self._start(shard) + offset, os.SEEK_SET)
+            return os.read(descriptor, length)
+        finally:
+            os.close(descriptor)
 
 
 def _first_vector_offset(path: Path) -> int:
