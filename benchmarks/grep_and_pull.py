@@ -32,7 +32,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return 1000 * (time.perf_counter() - started), result
 
 
-def measure(index: Index, files: Path, model: Path, episodes: list, requests: list) -> None:
+def measure(index: Index, files: Path, model: Path, requests: list) -> None:
     retriever, corpus, rows = agentir.load(index.path, model=model), Folder(files), []
     retriever.search(requests[:1])
     for request in requests[:: len(requests) // SEARCHES][:SEARCHES]:
@@ -61,11 +61,7 @@ def measure(index: Index, files: Path, model: Path, episodes: list, requests: li
     )
     for name, column in zip(names, zip(*rows, strict=True), strict=True):
         print(f"  {name:<20} {spread(column, 0)}")
-    print(f"  grep tool / bare rg  {median(row[1] / row[0] for row in rows):.2f}")
-    print(
-        f"  gold in the workspace {fmean(score.recall for score in replay(retriever, episodes, PULLED)):.3f}",
-        flush=True,
-    )
+    print(f"  grep tool / bare rg  {median(row[1] / row[0] for row in rows):.2f}", flush=True)
 
 
 def main(run: str, work_folder: str) -> None:
@@ -77,7 +73,9 @@ def main(run: str, work_folder: str) -> None:
         agentir.export_files(base.path, out=folder / "files-26k")
         agentir.export_files(corpus, out=folder / "files-260k")
     for index, files in ((base, "files-26k"), (Index(folder / "index"), "files-260k")):
-        measure(index, folder / files, Path(run, "model"), hotpot_episodes(base), hotpot_requests(base))
+        measure(index, folder / files, Path(run, "model"), hotpot_requests(base))
+    held = fmean(score.recall for score in replay(agentir.load(run), hotpot_episodes(base), PULLED))
+    print(f"At 26k, an episode's workspace holds {held:.3f} of its gold.")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,13 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
+_SMALLEST_BATCH = 256  # tokens; smaller products are slow
+
+
+def fair_share(tokens: int) -> int:
+    """A batch size that gives every core several batches, so that they finish together."""
+    return max(_SMALLEST_BATCH, tokens // (4 * torch.get_num_threads()))
+
 
 def on_each_core(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     cores = torch.get_num_threads()

@@ -21,7 +21,7 @@ from agentir.records import Document, SearchRequest
 from agentir.retrieval.adapters import has_adapter, without_adapter
 from agentir.retrieval.batching import packed_batches, token_batches
 from agentir.retrieval.card import CARD_FILE, DocumentEncoding, Fusion, ModelCard, document_model, read_card
-from agentir.retrieval.cores import on_each_core
+from agentir.retrieval.cores import fair_share, on_each_core
 from agentir.retrieval.kernels import has_onednn
 from agentir.retrieval.models import choose_dtype, load_model, memory_advice, model_digest, own_prefixes
 from agentir.retrieval.packed import PackedBert, can_pack
@@ -106,7 +106,7 @@ class Encoder:
         With `recompute`, this is gradient caching: no batch keeps its activations, and each is run again,
         with the same dropout, once the gradient of its vectors is known.
         """
-        batches, forward = self._plan(texts, task, self.dtype)
+        batches, forward = self._plan(texts, task, self.dtype, training=True)
         on_device = torch.empty(0, device=self.device)  # tells `checkpoint` whose random state to replay
         parts = [
             checkpoint(lambda _, batch: forward(batch), on_device, batch, use_reentrant=False)
@@ -164,13 +164,19 @@ class Encoder:
         return _in_text_order(parts, batches)
 
     def _plan(
-        self, texts: Sequence[str], task: Task, dtype: torch.dtype, frozen: torch.dtype | None = None
+        self,
+        texts: Sequence[str],
+        task: Task,
+        dtype: torch.dtype,
+        frozen: torch.dtype | None = None,
+        training: bool = False,
     ) -> tuple[list[list[int]], Callable[[list[int]], torch.Tensor]]:
         """Length-sorted batches of positions in `texts`, and the function that encodes one."""
         limit, prefix = self.max_tokens[task], self.prefixes[task]
         if can_pack(self.model):
             ids = self.model.tokenizer([prefix + text for text in texts], truncation=True, max_length=limit).input_ids
-            batches, packed = packed_batches(list(map(len, ids)), self._batch_tokens), PackedBert(self.model, frozen)
+            budget = self._batch_tokens if training else min(self._batch_tokens, fair_share(sum(map(len, ids))))
+            batches, packed = packed_batches(list(map(len, ids)), budget), PackedBert(self.model, frozen)
 
             def run(batch: list[int]) -> torch.Tensor:
                 return packed([ids[position] for position in batch])

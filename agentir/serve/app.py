@@ -25,6 +25,7 @@ from agentir.serve.routes import embedding_routes, search_routes
 from agentir.serve.service import Service
 
 _SHUTDOWN_SECONDS = 60
+_QUERIES_WORTH_A_PRODUCT = 4
 
 
 def serve(folder: Path, config: Config, stdio: bool, on_ready: Callable[[dict[str, Any]], None]) -> None:
@@ -33,6 +34,9 @@ def serve(folder: Path, config: Config, stdio: bool, on_ready: Callable[[dict[st
     token = read_key(settings.token_env, required=True) if settings.token_env else ""
     with redirect_stdout(sys.stderr):
         service = Service(folder, config)
+    if faiss := sys.modules.get("faiss"):
+        # Left alone, it scans a flat index once for each query of a batch, unless there are hundreds.
+        faiss.cvar.distance_compute_blas_threshold = _QUERIES_WORTH_A_PRODUCT * service.index.manifest.dimension
     if stdio:
         return mcp_server(service).run("stdio")
     with _listen(settings.host, settings.port) as listener:
