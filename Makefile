@@ -22,7 +22,7 @@ run: install
 	$(BIN)/agentir run --out runs/demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'There is no CUDA GPU.'"

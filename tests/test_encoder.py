@@ -10,6 +10,7 @@ from agentir import AgentIRError, SearchRequest
 from agentir.config import DEFAULT_MODEL, EncoderConfig
 from agentir.records import Document
 from agentir.retrieval.batching import token_batches
+from agentir.retrieval.cores import on_each_core
 from agentir.retrieval.encoder import Encoder
 
 TEXTS = ["river", "the town lies on the river and trades in salt " * 30, "", "a tower of stone"]
@@ -124,3 +125,15 @@ def test_pickled_weights_load_only_when_asked(tmp_path):
 def test_budget_beyond_the_model_is_refused(tiny_model):
     with pytest.raises(AgentIRError, match="reads at most 96"):
         encoder(tiny_model, query_tokens=500)
+
+
+def test_a_batch_on_each_core_gives_the_same_vectors_and_leaves_the_thread_count(tiny_model):
+    model, threads = encoder(tiny_model, batch_tokens=16), torch.get_num_threads()
+    alone = np.concatenate([model.encode_documents([document]) for document in DOCUMENTS])
+    torch.set_num_threads(2)
+    try:
+        np.testing.assert_allclose(model.encode_documents(DOCUMENTS), alone, atol=1e-5)
+        assert torch.get_num_threads() == 2
+        assert set(on_each_core(lambda _: torch.get_num_threads(), range(4))) == {1}
+    finally:
+        torch.set_num_threads(threads)

@@ -106,8 +106,10 @@ def on_first_process(command: Command) -> Command:
 def train(config: Config, rows_source: str, out: Path) -> dict[str, Any]:
     check_output_folder(out, "run")
     source = RowSource(rows_source)
-    rows, corpus = SplitRows(source, config), Corpus(config, fallback=source.inline_documents)
+    next(iter(source))  # a fault in the rows is named before one in the corpus
+    corpus = Corpus(config, fallback=source.inline_documents)
     source.check_ids(corpus.ids)
+    rows = SplitRows(source, config)
     encoder = load_base_encoder(corpus, out)
     with claim_folder(out, "run"):
         base, stages = build_base(corpus, encoder, out), Stages(out)
