@@ -180,6 +180,10 @@ class Reply(Struct, frozen=True):
     cut_off: bool = False
     usage: Usage = Usage()
 
+    @property
+    def without_thinking(self) -> str:
+        return self.content.rpartition("</think>")[2].partition("<think>")[0]
+
 
 class ToolResult(Struct, frozen=True):
     text: str

@@ -41,8 +41,8 @@ class Workshop:
         self._fingerprints: dict[str | None, Any] = {}
         self._indexes: dict[str | None, Index] = {}
         self._vectors: tuple[Path | None, dict] = (None, {})
-        if not is_live(config) or any(cell.trained for cell in cells):
-            for cell in filter(lambda cell: cell.trained, cells):
+        for cell in cells:
+            if cell.trained:
                 check_labellable(self.split.train, cell.settings(self.config))
 
     @cached_property

@@ -65,7 +65,7 @@ class Agent:
     def _summarize(self, prompt: str) -> str:
         reply = self._model.complete([{"role": "user", "content": prompt}])
         self.usage += reply.usage
-        return reply.content.rpartition("</think>")[2].partition("<think>")[0].strip()
+        return reply.without_thinking.strip()
 
     def _ask(self, number: int, must_answer: bool) -> tuple[Reply, Turn]:
         reply = self._model.complete(self.history.view(), **self._dialect.options(self._tools, must_answer))

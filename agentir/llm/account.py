@@ -76,7 +76,7 @@ class Asker:
                 return cached
         for attempt in range(self._attempts):
             reply = self._model.complete([{"role": "user", "content": prompt + f"\n\n{reminder}" * attempt}])
-            text = reply.content.rpartition("</think>")[2].partition("<think>")[0]
+            text = reply.without_thinking
             if (answer := parse(text)) is not None:
                 if path:
                     write_json(path, _Answer(text))

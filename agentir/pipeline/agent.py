@@ -14,12 +14,11 @@ from agentir.formats.logs.reader import TRAJECTORIES_FILE
 from agentir.formats.questions import read_questions
 from agentir.llm.account import Account
 from agentir.outputs import check_output_folder, claim_folder
-from agentir.pipeline.environments import open_environment, retrieving
+from agentir.pipeline.environments import configured, open_environment
 from agentir.pipeline.rollouts import SUMMARY_FILE, SUMMARY_FORMAT, LiveRun, check_live_settings
 from agentir.progress import log
 from agentir.records import Trajectory
 from agentir.retrieval.index import Index
-from agentir.retrieval.loading import describe_retriever, open_retriever
 from agentir.storage import atomic_folder, read_stored, write_json
 
 
@@ -56,8 +55,7 @@ def run_agent(folder: Path, config: Config, out: Path) -> dict[str, Any]:
 def live_run(index: Index, account: Account, config: Config | None = None) -> LiveRun:
     """A run that searches `index` as `config` says, or else as the account's settings do."""
     config = config or account.config
-    retriever = open_retriever(index, config, account=account)
-    return LiveRun(retrieving(index, lambda _: retriever, *describe_retriever(index, config), config), account, config)
+    return LiveRun(configured(index, account, config), account, config)
 
 
 def compare_runs(*folders: Path) -> dict[str, Any]:

@@ -53,8 +53,7 @@ def open_environment(source: Path, account: Account, config: Config | None = Non
     config = config or account.config
     if config.agent.tools in ("search", "pull") and not config.agent.command:
         index, config = open_folder(source, config)
-        retriever = open_retriever(index, config, account=account)
-        yield retrieving(index, lambda _: retriever, *describe_retriever(index, config), config)
+        yield configured(index, account, config)
         return
     shell = Shell(config.shell) if config.agent.tools == "shell" and not config.agent.command else None
     if shell and not shutil.which("rg"):
@@ -68,6 +67,12 @@ def open_environment(source: Path, account: Account, config: Config | None = Non
 
         sizes = [(name.encode(errors="replace"), (folder.root / name).lstat().st_size) for name in sorted(folder.ids)]
         yield Environment("files", value_digest(sizes), folder, folder.paths, equip)
+
+
+def configured(index: Index, account: Account, config: Config) -> Environment:
+    """`index`, searched by the retriever that `config` describes."""
+    retriever = open_retriever(index, config, account=account)
+    return retrieving(index, lambda _: retriever, *describe_retriever(index, config), config)
 
 
 def retrieving(
