@@ -10,16 +10,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentir.config import Context, Mode, load_config, merge
+from agentir.config import load_config, merge
 from agentir.formats.export import ExportFormat
 from agentir.protocols import Retriever
 from agentir.records import Hit
-from agentir.storage import StrPath
+from agentir.settings import Context, Mode
+from agentir.util.storage import StrPath
 
 
 def run(config: StrPath | None = None, *, out: StrPath, **settings: Any) -> dict[str, Any]:
     """Label the logs, tune a retriever, and report how it compares. With no inputs, run the demo."""
-    from agentir.pipeline import run
+    from agentir.commands import run
 
     return run.run(load_config(config, settings), Path(out))
 
@@ -28,14 +29,14 @@ def import_logs(
     logs: StrPath | Sequence[StrPath], *, out: StrPath, force: bool = False, **settings: Any
 ) -> dict[str, Any]:
     """Convert logs to trajectories. Given a `corpus` or `index`, also match their hits to it."""
-    from agentir.pipeline import convert
+    from agentir.commands import convert
 
     return convert.import_logs(load_config(None, settings | {"logs": logs}), Path(out), force)
 
 
 def synthesize(*, out: StrPath, force: bool = False, **settings: Any) -> dict[str, Any]:
     """Write a training row for each search in `logs`."""
-    from agentir.pipeline import label
+    from agentir.commands import synth as label
 
     return label.synthesize(load_config(None, settings), Path(out), force)
 
@@ -44,14 +45,14 @@ def export_rows(
     rows: StrPath, *, out: StrPath, format: ExportFormat, force: bool = False, **settings: Any
 ) -> dict[str, Any]:
     """Write training rows for Tevatron or sentence-transformers."""
-    from agentir.pipeline import convert
+    from agentir.commands import convert
 
     return convert.export_rows(load_config(None, settings), str(rows), Path(out), format, force)
 
 
 def train(rows: StrPath, *, out: StrPath, **settings: Any) -> dict[str, Any]:
     """Tune a model on training rows, and make `out` a run that can be searched."""
-    from agentir.pipeline import tune
+    from agentir.commands import train as tune
 
     return tune.train(load_config(None, settings), str(rows), Path(out))
 
@@ -60,7 +61,7 @@ def build_index(
     corpus: StrPath | None, *, out: StrPath, add: bool = False, delete: Sequence[str] = (), **settings: Any
 ) -> dict[str, Any]:
     """Make `out` an index of `corpus`. With `add`, or ids to `delete`, the index keeps its other documents."""
-    from agentir.pipeline import index
+    from agentir.commands import index
 
     delete = [delete] if isinstance(delete, str) else delete
     return index.build_index(load_config(None, settings | {"corpus": corpus}), Path(out), add, delete)
@@ -68,21 +69,21 @@ def build_index(
 
 def export_vectors(folder: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any]:
     """Write the documents of an index or a run, with their vectors, as Parquet."""
-    from agentir.pipeline import index
+    from agentir.commands import index
 
     return index.export_vectors(Path(folder), Path(out), force)
 
 
 def export_files(source: StrPath, *, out: StrPath) -> dict[str, Any]:
     """Write a corpus, an index or a run as a folder of text files."""
-    from agentir.pipeline import environments
+    from agentir.commands import environments
 
     return environments.export_files(str(source), Path(out))
 
 
 def ablate(config: StrPath | None = None, *, out: StrPath, estimate: bool = False, **settings: Any) -> dict[str, Any]:
     """Run the cells of `grid` and report them as one table. With `estimate`, only say how long that would take."""
-    from agentir.ablation import run
+    from agentir.commands.ablation import run
 
     return run.ablate(load_config(config, settings), Path(out), estimate)
 
@@ -102,7 +103,7 @@ def search_messages(
 
 def load(folder: StrPath, *, mode: Mode | None = None, context: Context | None = None, **settings: Any) -> Retriever:
     """Open an index or a run for searching."""
-    from agentir.retrieval.loading import open_folder, open_retriever
+    from agentir.commands.assembly import open_folder, open_retriever
 
     return open_retriever(*open_folder(Path(folder), load_config(None, search_settings(settings, mode, context))))
 
@@ -119,7 +120,7 @@ def evaluate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Score an index or a run, by replaying `logs` or on a BEIR folder."""
-    from agentir.pipeline import score
+    from agentir.commands import evaluate as score
 
     config = load_config(None, search_settings(settings, mode, context, k))
     return score.evaluate(Path(folder), config, Path(beir) if beir else None, split, skip_own_id)
@@ -135,21 +136,21 @@ def run_agent(
     **settings: Any,
 ) -> dict[str, Any]:
     """Run a live agent on `questions`, and score it. `llm` gives its `url` and `model`, and `agent` its `tools`."""
-    from agentir.pipeline import agent
+    from agentir.commands import agent
 
     return agent.run_agent(Path(folder), load_config(None, search_settings(settings, mode, context, k)), Path(out))
 
 
 def compare_runs(first: StrPath, second: StrPath, *others: StrPath) -> dict[str, Any]:
     """Compare live runs on the questions that they share. The second is paired with the first."""
-    from agentir.pipeline import agent
+    from agentir.commands import agent
 
     return agent.compare_runs(*map(Path, (first, second, *others)))
 
 
 def export_run(folder: StrPath, *, out: StrPath) -> dict[str, Any]:
     """Write a live run in BrowseComp-Plus's run and summary formats."""
-    from agentir.pipeline import agent
+    from agentir.commands import agent
 
     return agent.export_run(Path(folder), Path(out))
 

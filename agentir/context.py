@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from agentir.config import Context, template_fields
 from agentir.records import SearchRequest, Step
-from agentir.text import replace_surrogates, shorten
+from agentir.settings import Context, template_fields
+from agentir.util.text import replace_surrogates, shorten
 
 FULL_CONTEXT = "question-reasoning"
 TEMPLATES: dict[Context, str] = {

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from sklearn.linear_model import LogisticRegression
 
+from agentir.commands.episodes import read_book, read_episodes
 from agentir.config import Config
-from agentir.pipeline.episodes import read_book, read_episodes
-from agentir.retrieval.index import Index
+from agentir.index.index import Index
 from agentir.synth.evidence import WEIGHTS
 from agentir.synth.signals import read_signals
 

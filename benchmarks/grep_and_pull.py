@@ -19,10 +19,10 @@ from measure import spread
 
 import agentir
 from agentir.agent.file_tools import PullTool, grep_tool
-from agentir.config import ShellConfig
+from agentir.agent.files.folder import Folder
 from agentir.evaluation.replay import replay
-from agentir.files.folder import Folder
-from agentir.retrieval.index import Index
+from agentir.index.index import Index
+from agentir.settings import ShellSettings
 
 PULLED, SEARCHES = 100, 20
 
@@ -41,11 +41,11 @@ def measure(index: Index, files: Path, model: Path, requests: list) -> None:
             re.findall(r"\w+", request.query), key=lambda word: sum(map(index.lexicon.idf, index.lexicon.analyze(word)))
         )
         bare, _ = timed(partial(subprocess.run, ["rg", "-in", word, "."], cwd=files, capture_output=True))
-        whole, found = timed(partial(grep_tool(corpus, ShellConfig()), {"pattern": word}, request))
+        whole, found = timed(partial(grep_tool(corpus, ShellSettings()), {"pattern": word}, request))
         with tempfile.TemporaryDirectory() as scratch:
             workspace = Folder(Path(scratch))
             pull, _ = timed(partial(PullTool(retriever, index, workspace, PULLED), {"query": request.query}, request))
-            near, pulled = timed(partial(grep_tool(workspace, ShellConfig()), {"pattern": word}, request))
+            near, pulled = timed(partial(grep_tool(workspace, ShellSettings()), {"pattern": word}, request))
         rows.append((bare, whole, len(found.text), pull, near, len(pulled.text), pull + near))
     names = (
         "bare rg, ms",

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from agentir.commands.episodes import read_book, read_episodes
 from agentir.config import Config
 from agentir.formats.corpus import read_corpus
-from agentir.linefile import write_lines
-from agentir.pipeline.episodes import read_book, read_episodes
+from agentir.index.index import Index
 from agentir.records import Document, Episode, Example, SearchRequest, Step, Trajectory
-from agentir.retrieval.index import Index
+from agentir.util.linefile import write_lines
 
 _WORDS = [f"w{number}" for number in range(5000)]
 

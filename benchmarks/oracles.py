@@ -15,14 +15,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from agentir.commands.assembly import load_query_encoder
 from agentir.config import load_config, parse_assignments
 from agentir.evaluation.intervals import bootstrap_interval
+from agentir.index.index import Index
 from agentir.llm.account import Account
 from agentir.records import Episode, Question, Step, Trajectory
-from agentir.retrieval.index import Index
-from agentir.retrieval.loading import load_query_encoder
-from agentir.retrieval.rankers import in_order
-from agentir.retrieval.retrievers import DenseRetriever
+from agentir.retrievers.rankers import in_order
+from agentir.retrievers.retrievers import DenseRetriever
 from agentir.synth.labels import make_pool
 from agentir.synth.oracles import make_oracle
 

@@ -20,7 +20,7 @@ import psutil
 from inputs import hotpot_requests
 from measure import spread
 
-from agentir.retrieval.index import Index
+from agentir.index.index import Index
 
 CLIENTS, ROUNDS, MIXED_REQUESTS = 16, 3, 10_000
 BAD = [

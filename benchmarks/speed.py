@@ -20,13 +20,14 @@ from inputs import passages, rows_over, write_random_qwen3
 from measure import Timing, Work, race, run_process, speedup, spread
 
 import agentir
-from agentir.config import DEFAULT_MODEL, Config, EncoderConfig
-from agentir.linefile import write_lines
+from agentir.config import Config
+from agentir.encoders.kernels import has_onednn
+from agentir.encoders.local import LocalEncoder
+from agentir.encoders.models import choose_dtype
+from agentir.index.index import Index
 from agentir.records import Document
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
-from agentir.retrieval.kernels import has_onednn
-from agentir.retrieval.models import choose_dtype
+from agentir.settings import DEFAULT_MODEL, EncoderSettings
+from agentir.util.linefile import write_lines
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -45,7 +46,7 @@ faiss.write_index(index, sys.argv[3])
 
 
 def our_encoding(model: str, documents: list[Document], precision: str) -> Work:
-    encoder = Encoder(model, EncoderConfig.model_validate({"precision": precision}))
+    encoder = LocalEncoder(model, EncoderSettings.model_validate({"precision": precision}))
     encoder.encode_documents(documents[:16])
     return lambda: encoder.encode_documents(documents)
 
@@ -64,7 +65,7 @@ def our_training(model: str, index: Path, **train: Any) -> Work:
     from agentir.training.objective import Objective
 
     config = Config.model_validate({"train": {"towers": "both", "epochs": 1, **LORA, **train}})
-    encoder, opened = Encoder(model, config.encoder), Index(index)
+    encoder, opened = LocalEncoder(model, config.encoder), Index(index)
     prepare(encoder, config.train, 0)
     examples = rows_over(list(opened.documents))[: config.train.rows_per_batch if train else None]
 
@@ -80,7 +81,7 @@ def peer_training(model: str, index: Path) -> Work:
     from peer_trainer import train_peer
     from sentence_transformers import SentenceTransformer
 
-    from agentir.retrieval.adapters import add_adapter
+    from agentir.encoders.adapters import add_adapter
 
     peer, documents = SentenceTransformer(model), list(Index(index).documents)
     if LORA:
@@ -104,7 +105,7 @@ def matmul_peak() -> float:
 
 def operations(model: str, documents: list[Document]) -> float:
     """Those of the linear layers in one forward pass, with no padding."""
-    encoder = Encoder(model, EncoderConfig(device="cpu"))
+    encoder = LocalEncoder(model, EncoderSettings(device="cpu"))
     layers = (m for name, m in encoder.model.named_modules() if isinstance(m, torch.nn.Linear) and "pooler" not in name)
     counts = encoder.count_tokens([document.content for document in documents], "document")
     return (

@@ -20,11 +20,11 @@ from peer_trainer import query_text, train_peer
 from sentence_transformers import SentenceTransformer
 
 import agentir
+from agentir.commands.episodes import read_book, read_episodes
 from agentir.config import Config
 from agentir.evaluation.replay import replay
 from agentir.formats.rows import RowSource, write_rows
-from agentir.pipeline.episodes import read_book, read_episodes
-from agentir.retrieval.index import Index
+from agentir.index.index import Index
 
 EPOCHS = 2
 PEER_NEGATIVES = 2  # seven would make its training more than twice as long

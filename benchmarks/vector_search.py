@@ -14,9 +14,9 @@ import psutil
 from inputs import hotpot_requests, write_padded
 from measure import Work, race, run_process, speedup
 
+from agentir.commands.assembly import load_query_encoder
 from agentir.config import Config
-from agentir.retrieval.index import Index
-from agentir.retrieval.loading import load_query_encoder
+from agentir.index.index import Index
 
 LARGE, TIMED_QUERIES = 1_000_000, 40
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import agentir
-from agentir.config import ReadConfig
 from agentir.formats.logs.reader import LogReader
+from agentir.settings import ReadSettings
 
 
 def write_jsonl(path, rows):
@@ -23,7 +23,7 @@ def read_jsonl(path):
 
 
 def read_log(path, **settings):
-    return list(LogReader([str(path)], ReadConfig(**settings)))
+    return list(LogReader([str(path)], ReadSettings(**settings)))
 
 
 def index_texts(folder, texts, model, **settings):

@@ -9,8 +9,8 @@ from scripted import reply
 
 import agentir
 from agentir import AgentIRError
-from agentir.ablation.grid import cells_of
-from agentir.ablation.work import Workshop
+from agentir.commands.ablation.grid import cells_of
+from agentir.commands.ablation.work import Workshop
 from agentir.config import load_config
 
 CONFIGS = Path(__file__).parent.parent / "configs"

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from agentir import AgentIRError
-from agentir.config import Config, Section, load_config, parse_assignments
+from agentir.config import Config, load_config, parse_assignments
+from agentir.settings import Section
 
 ROOT = Path(__file__).parent.parent
 

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentir import AgentIRError
-from agentir.config import PassageConfig
 from agentir.formats import jsonfile, textfile
 from agentir.formats.corpus import read_corpus
 from agentir.formats.passages import join_passages, split_documents
 from agentir.records import Document
+from agentir.settings import PassageSettings
 
 ROWS = [
     {"id": "007", "title": "Café", "text": 'It said "hello", then; left.\nSecond line'},
@@ -166,7 +166,7 @@ def test_array_streams_whatever_the_chunk_size(records, size):
 @given(st.integers(1, 200), st.integers(1, 40), st.floats(0, 0.5))
 def test_passages_cover_the_document_and_remember_it(length, size, overlap):
     words = [f"w{number}" for number in range(length)]
-    config = PassageConfig(words=size, overlap=overlap)
+    config = PassageSettings(words=size, overlap=overlap)
     passages = list(split_documents([Document("d", " ".join(words), "T")], config))
     assert join_passages([passage.text for passage in passages], config) == " ".join(words)
     assert list(dict.fromkeys(word for passage in passages for word in passage.text.split())) == words
@@ -177,4 +177,4 @@ def test_passages_cover_the_document_and_remember_it(length, size, overlap):
 
 def test_passage_id_that_is_taken_is_refused():
     with pytest.raises(AgentIRError, match="needs the id 'd#1'"):
-        list(split_documents([Document("d", "a b c"), Document("d#1", "a")], PassageConfig(words=2)))
+        list(split_documents([Document("d", "a b c"), Document("d#1", "a")], PassageSettings(words=2)))

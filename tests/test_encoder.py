@@ -7,18 +7,18 @@ from hypothesis import strategies as st
 from sentence_transformers import SentenceTransformer
 
 from agentir import AgentIRError, SearchRequest
-from agentir.config import DEFAULT_MODEL, EncoderConfig
+from agentir.encoders.batching import token_batches
+from agentir.encoders.cores import on_each_core
+from agentir.encoders.local import LocalEncoder
 from agentir.records import Document
-from agentir.retrieval.batching import token_batches
-from agentir.retrieval.cores import on_each_core
-from agentir.retrieval.encoder import Encoder
+from agentir.settings import DEFAULT_MODEL, EncoderSettings
 
 TEXTS = ["river", "the town lies on the river and trades in salt " * 30, "", "a tower of stone"]
 DOCUMENTS = [Document(str(number), text) for number, text in enumerate(TEXTS)]
 
 
 def encoder(name, **settings):
-    return Encoder(name, EncoderConfig(**{"precision": "fp32"} | settings))
+    return LocalEncoder(name, EncoderSettings(**{"precision": "fp32"} | settings))
 
 
 @given(st.lists(st.integers(1, 50)), st.integers(1, 120))

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.agent.file_tools import grep_tool, read_tool
-from agentir.config import ShellConfig
+from agentir.agent.files.folder import Folder
+from agentir.agent.files.observe import observe
+from agentir.agent.files.sandbox import Shell
 from agentir.errors import ToolError
-from agentir.files.folder import Folder
-from agentir.files.observe import observe
-from agentir.files.sandbox import Shell
 from agentir.records import Document
+from agentir.settings import ShellSettings
 
 DAM = "The Orla Dam was built in 1931 across the lower river."
 
@@ -40,7 +40,7 @@ def grep(request, monkeypatch, folder):
         pytest.skip("ripgrep is not installed")
 
     def call(pattern, config=None, **arguments):
-        return grep_tool(folder, config or ShellConfig())({"pattern": pattern, **arguments}, SearchRequest("")).text
+        return grep_tool(folder, config or ShellSettings())({"pattern": pattern, **arguments}, SearchRequest("")).text
 
     return call
 
@@ -48,7 +48,7 @@ def grep(request, monkeypatch, folder):
 @pytest.fixture
 def bash(tmp_path, folder):
     (scratch := tmp_path / "scratch").mkdir()
-    return lambda command, **limits: Shell(ShellConfig(**limits)).run(command, folder.root, scratch)
+    return lambda command, **limits: Shell(ShellSettings(**limits)).run(command, folder.root, scratch)
 
 
 @given(
@@ -89,7 +89,7 @@ def test_grep_shows_the_match_in_a_long_line_and_stops_at_its_limit(grep, folder
     (folder.root / "long.txt").write_text("x" * 100_000 + " needle " + "y" * 100_000 + "\n" + "many\n" * 5000)
     assert " needle " in grep("needle")
     assert len(grep("needle")) < 500
-    *lines, notice = grep("many", ShellConfig(output_lines=7)).splitlines()
+    *lines, notice = grep("many", ShellSettings(output_lines=7)).splitlines()
     assert (len(lines), notice) == (7, "[Stopped at the limit on output. Narrow the search.]")
 
 
@@ -105,11 +105,11 @@ def test_read_and_grep_cannot_leave_the_corpus(tmp_path, folder, path):
     path = path.replace("ABSOLUTE", str(tmp_path / "answers.txt"))
     for tool in (read_tool, grep_tool):
         with pytest.raises(ToolError, match="has no"):
-            tool(folder, ShellConfig())({"path": path, "pattern": "secret"}, SearchRequest(""))
+            tool(folder, ShellSettings())({"path": path, "pattern": "secret"}, SearchRequest(""))
 
 
 def test_read_gives_a_range_and_records_the_span(folder):
-    read = read_tool(folder, ShellConfig())
+    read = read_tool(folder, ShellSettings())
     result = read({"path": "/corpus/sub/Orla dam-2.txt", "offset": "3", "limit": 1}, SearchRequest("", "Why."))
     assert result.text == f"3\t{DAM}\n[There is more: read on from offset 4.]"
     assert [(hit.id, hit.text) for hit in result.steps[0].opened] == [("sub/Orla dam-2.txt", DAM)]
@@ -195,4 +195,6 @@ def test_with_no_sandbox_the_shell_refuses_unless_told(tmp_path, monkeypatch, ba
 def test_files_saved_on_windows_grep_and_read_like_plain_ones(grep, folder, encoding):
     (folder.root / "saved.txt").write_bytes("Café one\r\nCafé two\r\n".encode(encoding))
     assert grep("^café (one|two)$") == "saved.txt:1:Café one\nsaved.txt:2:Café two"
-    assert read_tool(folder, ShellConfig())({"path": "saved.txt"}, SearchRequest("")).text == "1\tCafé one\n2\tCafé two"
+    assert (
+        read_tool(folder, ShellSettings())({"path": "saved.txt"}, SearchRequest("")).text == "1\tCafé one\n2\tCafé two"
+    )

@@ -8,14 +8,15 @@ import torch
 from inputs import passages, rows_over, write_random_qwen3
 
 import agentir
-from agentir.config import EncoderConfig, load_config
-from agentir.linefile import write_lines
+from agentir.config import load_config
+from agentir.encoders.local import LocalEncoder
+from agentir.index.index import Index
 from agentir.records import Document
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
+from agentir.settings import EncoderSettings
 from agentir.training.batches import training_rows
 from agentir.training.engine import optimize, prepare
 from agentir.training.objective import Objective
+from agentir.util.linefile import write_lines
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -23,7 +24,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @needs_gpu
 def test_gpu_agrees_with_cpu(tiny_model):
     documents = [Document("a", "river"), Document("b", "the town lies on the river " * 30)]
-    on_gpu, on_cpu = (Encoder(tiny_model, EncoderConfig(device=device)) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (LocalEncoder(tiny_model, EncoderSettings(device=device)) for device in ("cuda", "cpu"))
     assert (on_gpu.encode_documents(documents) * on_cpu.encode_documents(documents)).sum(axis=1).min() > 0.999
     assert on_gpu.document_encoding() == on_cpu.document_encoding()
 
@@ -48,7 +49,7 @@ def test_one_step_of_the_papers_recipe_fits_in_80_gb(tmp_path, full_size):
     documents = [Document(doc.id, f"{doc.text[:50]} {words}") for doc in passages(64, generated=True)]
     write_lines(tmp_path / "corpus.jsonl", documents)
     agentir.build_index(tmp_path / "corpus.jsonl", out=tmp_path / "index", model=model, encoder={"document_tokens": 16})
-    encoder, index = Encoder(model, config.encoder), Index(tmp_path / "index")
+    encoder, index = LocalEncoder(model, config.encoder), Index(tmp_path / "index")
     before = encoder.encode_queries(["w1 w2"])
     prepare(encoder, config.train, 0)
     rows = list(training_rows(rows_over(documents), lambda row: (f"{row.request.query} {words}",), index, 7))

@@ -6,10 +6,10 @@ from helpers import make_tiny_model, read_jsonl, snapshot, write_jsonl
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.outputs import claim_folder
-from agentir.retrieval import shards
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
+from agentir.encoders.local import LocalEncoder
+from agentir.index import shards
+from agentir.index.index import Index
+from agentir.util.outputs import claim_folder
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_another_model_reuses_nothing(tmp_path, demo, index):
 
 def test_interrupted_build_keeps_the_old_index_and_resumes(tmp_path, monkeypatch, index):
     corpus = write_jsonl(tmp_path / "corpus.jsonl", [{"id": str(n), "text": f"river {n}"} for n in range(30)])
-    before, encode = ids(index), Encoder.encode_documents
+    before, encode = ids(index), LocalEncoder.encode_documents
 
     def dies_in_third_shard(self, documents, on_batch):
         if documents[0].id == "20":
@@ -58,7 +58,7 @@ def test_interrupted_build_keeps_the_old_index_and_resumes(tmp_path, monkeypatch
 
     monkeypatch.setattr(shards, "SHARD_DOCUMENTS", 10)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Encoder, "encode_documents", dies_in_third_shard)
+        patch.setattr(LocalEncoder, "encode_documents", dies_in_third_shard)
         agentir.build_index(corpus, out=index)
     assert ids(index) == before
     assert agentir.build_index(corpus, out=index)["encoded"] == 10

@@ -4,14 +4,14 @@ import pytest
 
 from agentir.agent.dialects import DIALECTS, Turn
 from agentir.agent.history import History, as_text
-from agentir.config import LevelConfig
 from agentir.errors import ServiceError
 from agentir.records import ToolCall
-from agentir.text import TokenCounter
+from agentir.settings import LevelSettings
+from agentir.util.text import TokenCounter
 
 
 def history(level, sizes, dialect="native", **thresholds):
-    made = History(DIALECTS[dialect], level, LevelConfig(**thresholds), TokenCounter())
+    made = History(DIALECTS[dialect], level, LevelSettings(**thresholds), TokenCounter())
     made.opening += [{"role": "system", "content": "Rules."}, {"role": "user", "content": "Which?"}]
     for number, size in enumerate(sizes):
         calls = [ToolCall(f"c{number}", "grep", {"pattern": f"p{number}"})]

@@ -6,10 +6,10 @@ import pytest
 from helpers import chat_episode, read_log, tool_call, write_jsonl
 
 from agentir import AgentIRError
-from agentir.config import ReadConfig
 from agentir.formats.logs.hits import hits_per_query, parse_hits
 from agentir.formats.logs.reader import LogReader
 from agentir.records import Hit
+from agentir.settings import ReadSettings
 
 QUESTION = "When was the dam on the Orla built?"
 STEPS = [("Need the dam.", "Orla dam", "Orla"), ("It is Kel Dam.", "year built", "Kel Dam")]
@@ -328,6 +328,6 @@ def test_result_block_goes_to_the_query_it_names():
     ],
 )
 def test_real_logs(public_data, name, episodes, queries, hits):
-    reader = LogReader([str(public_data / "logs" / name)], ReadConfig(strict=True))
+    reader = LogReader([str(public_data / "logs" / name)], ReadSettings(strict=True))
     assert len(list(reader)) == episodes
     assert (reader.summary()["queries"], reader.summary()["hits"]) == (queries, hits)

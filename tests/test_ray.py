@@ -10,8 +10,8 @@ import pytest
 from helpers import free_port
 
 import agentir
-from agentir.retrieval import shards
-from agentir.retrieval.index import Index
+from agentir.index import shards
+from agentir.index.index import Index
 
 
 @pytest.fixture

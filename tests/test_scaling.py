@@ -16,14 +16,15 @@ from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.config import Config, EncoderConfig, TrainConfig
+from agentir.commands.assembly import document_encoder
+from agentir.config import Config
+from agentir.encoders import packed
+from agentir.encoders.kernels import has_onednn
+from agentir.encoders.local import LocalEncoder
 from agentir.formats.rows import RowSource
+from agentir.index.index import Index
 from agentir.records import Document
-from agentir.retrieval import packed
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
-from agentir.retrieval.kernels import has_onednn
-from agentir.retrieval.loading import document_encoder
+from agentir.settings import EncoderSettings, TrainSettings
 from agentir.training.batches import training_rows
 from agentir.training.engine import prepare
 from agentir.training.objective import Objective
@@ -46,8 +47,8 @@ def rows(demo_run):
 
 def objective(model, index, rows, **settings):
     encoder, config, index = (
-        Encoder(model, EncoderConfig(precision="fp32", batch_tokens=256)),
-        TrainConfig(**settings),
+        LocalEncoder(model, EncoderSettings(precision="fp32", batch_tokens=256)),
+        TrainSettings(**settings),
         Index(index),
     )
     prepare(encoder, config, 0)
@@ -100,7 +101,7 @@ def train_here(monkeypatch, rows, demo_index):
 def test_packed_batches_give_the_plain_models_gradient(monkeypatch, tiny_model, demo_index, rows):
     assert packed.can_pack(SentenceTransformer(tiny_model, device="cpu"))
     fast = gradient(objective(tiny_model, demo_index, rows))
-    monkeypatch.setattr("agentir.retrieval.encoder.can_pack", lambda model: False)
+    monkeypatch.setattr("agentir.encoders.local.can_pack", lambda model: False)
     torch.testing.assert_close(fast, gradient(objective(tiny_model, demo_index, rows)), atol=1e-4, rtol=1e-3)
 
 
@@ -117,7 +118,9 @@ def test_int8_is_close_and_has_its_own_fingerprint(tmp_path, demo, demo_index, t
 
 @pytest.mark.parametrize("name", ["tiny", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_decoder_pools_its_last_token_alone_or_in_a_batch(decoder, name):
-    encoder = Encoder(decoder if name == "tiny" else name, EncoderConfig(precision="fp32", query_prefix="Find: "))
+    encoder = LocalEncoder(
+        decoder if name == "tiny" else name, EncoderSettings(precision="fp32", query_prefix="Find: ")
+    )
     tokenizer, model = encoder.model.tokenizer, encoder.model.transformers_model
     assert (tokenizer.padding_side, encoder.max_tokens["query"]) == ("left", 8192)
     alone = [encoder.model.preprocess([text], "Find: ")["input_ids"].to(model.device) for text in TEXTS]
@@ -128,7 +131,7 @@ def test_decoder_pools_its_last_token_alone_or_in_a_batch(decoder, name):
 
 
 def test_decoder_reads_8192_tokens_and_keeps_the_query(decoder):
-    encoder = Encoder(decoder, EncoderConfig())
+    encoder = LocalEncoder(decoder, EncoderSettings())
     texts = [encoder.render(SearchRequest(query, TEXTS[1] * 200), "reasoning").text for query in ("river", "tower")]
     assert 8180 < encoder.count_tokens(texts, "query")[0] <= 8192
     assert not np.allclose(*encoder.encode_queries(texts), atol=1e-4)
@@ -160,7 +163,7 @@ def test_lora_saves_as_an_adapter_or_merged(tmp_path, monkeypatch, demo, rows, d
         )
         assert for_documents.document_encoding().fingerprint == index.manifest.encoding.fingerprint
     np.testing.assert_allclose(vectors["adapter"], vectors["merged"], atol=1e-4)
-    assert not np.allclose(vectors["merged"], Encoder(decoder, EncoderConfig()).encode_queries(TEXTS), atol=1e-2)
+    assert not np.allclose(vectors["merged"], LocalEncoder(decoder, EncoderSettings()).encode_queries(TEXTS), atol=1e-2)
 
 
 @pytest.mark.parametrize("temperature", [0.01, 0.2])
@@ -187,9 +190,9 @@ def test_caching_keeps_almost_no_activations(tiny_model, demo_index, rows):
 
 
 def test_each_distinct_passage_is_encoded_once(monkeypatch, tiny_model, demo_index, rows):
-    seen, embed = [], Encoder.embed
+    seen, embed = [], LocalEncoder.embed
     monkeypatch.setattr(
-        Encoder,
+        LocalEncoder,
         "embed",
         lambda self, texts, *more, **options: seen.append(texts) or embed(self, texts, *more, **options),
     )
@@ -263,7 +266,7 @@ def test_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monkey
 
 
 def test_running_out_of_memory_names_the_setting(tmp_path, monkeypatch, train_here):
-    monkeypatch.setattr(Encoder, "embed", lambda *_, **__: torch.empty(2**58))
+    monkeypatch.setattr(LocalEncoder, "embed", lambda *_, **__: torch.empty(2**58))
     with pytest.raises(AgentIRError, match=r"Out of memory.*train.cache_gradients=true.*train.batch_size"):
         train_here(tmp_path)
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 import agentir
 from agentir import AgentIRError, Hit, SearchRequest, Step
-from agentir.retrieval.index import Index
-from agentir.retrieval.terms import Analyzer
+from agentir.index.index import Index
+from agentir.index.terms import Analyzer
 
 MODES = ["dense", "bm25", "hybrid"]
 TEXTS = {"a": "rivers rivers flood", "b": "the river town trades salt", "c": "北京是中国的首都"}

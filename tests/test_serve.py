@@ -24,7 +24,7 @@ from scripted import reply
 import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.config import load_config
-from agentir.retrieval.index import Index
+from agentir.index.index import Index
 from agentir.serve.app import make_app
 from agentir.serve.service import Service
 

@@ -8,10 +8,10 @@ from helpers import read_log, write_jsonl
 
 import agentir
 from agentir import SearchRequest
-from agentir.ablation.work import Scores
-from agentir.files.folder import Folder
+from agentir.agent.files.folder import Folder
+from agentir.commands.ablation.work import Scores
 from agentir.formats.rows import RowSource
-from agentir.storage import read_stored
+from agentir.util.storage import read_stored
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from sentence_transformers import SentenceTransformer
 import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.formats.rows import RowSource
+from agentir.index.index import Index
 from agentir.records import Example, Step, Trajectory
-from agentir.retrieval.index import Index
 from agentir.training.batches import batch_candidates, targets, training_rows
 from agentir.training.loss import info_nce
 from agentir.training.objective import Objective

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.config import Bm25Config, VectorConfig
+from agentir.index import postings
+from agentir.index.ann import plan_index
+from agentir.index.index import Index
+from agentir.index.lexicon import Lexicon
 from agentir.records import Document
-from agentir.retrieval import postings
-from agentir.retrieval.ann import plan_index
-from agentir.retrieval.index import Index
-from agentir.retrieval.lexicon import Lexicon
+from agentir.settings import Bm25Settings, VectorSettings
 
 COUNT = 3000
 
@@ -73,7 +73,7 @@ def test_kind_is_kept_by_an_update_and_its_damage_is_refused(tmp_path, large):
     [(100_000, 8, "Flat"), (200_000, 8, "HNSW32"), (200_000, 0.1, "IVF512,SQ8"), (21_000_000, 1.5, "IVF4096,PQ96x4fs")],
 )
 def test_choice_follows_size_and_budget(count, memory_gb, factory):
-    plan = plan_index(count, 384, VectorConfig(memory_gb=memory_gb))
+    plan = plan_index(count, 384, VectorSettings(memory_gb=memory_gb))
     assert (plan.factory, plan.bytes <= memory_gb * 1e9) == (factory, True)
 
 
@@ -137,7 +137,7 @@ def test_streamed_postings_equal_those_of_bm25s(tmp_path_factory, texts):
     folder, reference = tmp_path_factory.mktemp("bm25"), bm25s.BM25(k1=0.9, b=0.4, method="lucene")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(postings, "_BLOCK", 5)
-        postings.write_lexicon(folder, (Document("d", " ".join(text)) for text in texts), Bm25Config())
+        postings.write_lexicon(folder, (Document("d", " ".join(text)) for text in texts), Bm25Settings())
     reference.index(texts, show_progress=False)
     terms = [term for text in texts for term in text][:4]
     np.testing.assert_allclose(Lexicon(folder, "english").scores(terms), reference.get_scores(terms), rtol=1e-5)

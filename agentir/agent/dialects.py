@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from agentir.agent.prompts import task_prompt
-from agentir.config import AgentConfig
 from agentir.formats.fields import parse_literal
 from agentir.formats.logs.tagged import RESULT_TAGS, read_tagged
 from agentir.formats.logs.transcript import Transcript
 from agentir.protocols import Message, Tool
 from agentir.records import Hit, Reply, ToolCall
+from agentir.settings import AgentSettings
 
 _RESULT_TAG = re.compile("|".join(map(re.escape, RESULT_TAGS)))
 _CLOSING_TAGS = {"<search>": "</search>", "<tool_call>": "</tool_call>"}
@@ -62,14 +62,14 @@ def _schema(tool: Tool) -> dict[str, Any]:
     }
 
 
-def _answer_tags(config: AgentConfig) -> str:
+def _answer_tags(config: AgentSettings) -> str:
     return f"Put your final answer{', in a few words,' * (config.task == 'answer')} inside <answer></answer>."
 
 
 class Dialect:
     """Native tool calls. The tag dialects change the parts that differ."""
 
-    def instructions(self, tools: Sequence[Tool], config: AgentConfig) -> str:
+    def instructions(self, tools: Sequence[Tool], config: AgentSettings) -> str:
         if config.task == "rank":
             return task_prompt(config)
         return (
@@ -115,7 +115,7 @@ class Dialect:
 class Tongyi(Dialect):
     result_tag, stop = "tool_response", "<tool_response>"
 
-    def instructions(self, tools: Sequence[Tool], config: AgentConfig) -> str:
+    def instructions(self, tools: Sequence[Tool], config: AgentSettings) -> str:
         call = {"name": tools[0].name, "arguments": dict.fromkeys(tools[0].parameters["required"], "...")}
         listed = "\n".join(json.dumps(_schema(tool)) for tool in tools)
         return (
@@ -156,7 +156,7 @@ class Tongyi(Dialect):
 class SearchR1(Tongyi):
     result_tag, stop = "information", "</search>"
 
-    def instructions(self, tools: Sequence[Tool], config: AgentConfig) -> str:
+    def instructions(self, tools: Sequence[Tool], config: AgentSettings) -> str:
         return (
             f"{task_prompt(config)} Think inside <think></think>. To search, write <search>your query</search>, "
             f"and the results will come inside <information></information>. {_answer_tags(config)}"

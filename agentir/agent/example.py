@@ -1,9 +1,9 @@
 """A made-up episode to show a small model, which copies a pattern better than it follows instructions."""
 
 from agentir.agent.dialects import Dialect, Turn
-from agentir.config import ToolSet
 from agentir.protocols import Message
 from agentir.records import Hit, ToolCall
+from agentir.settings import ToolSet
 
 _EPISODES = [
     (

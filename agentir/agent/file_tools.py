@@ -6,16 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentir.config import ShellConfig
+from agentir.agent.files.folder import Folder
+from agentir.agent.files.grep import grep, read_lines
+from agentir.agent.files.observe import observe
+from agentir.agent.files.sandbox import CORPUS, Shell
 from agentir.errors import ToolError
-from agentir.files.folder import Folder
-from agentir.files.grep import grep, read_lines
-from agentir.files.observe import observe
-from agentir.files.sandbox import CORPUS, Shell
+from agentir.index.index import Index
 from agentir.protocols import Retriever
 from agentir.records import Hit, SearchRequest, Step, ToolResult
-from agentir.retrieval.index import Index
-from agentir.text import replace_surrogates, shorten
+from agentir.settings import ShellSettings
+from agentir.util.text import replace_surrogates, shorten
 
 _PREVIEWS, _PREVIEW_CHARACTERS = 10, 160
 _LAST_LINE = 10**9
@@ -44,7 +44,7 @@ class FileTool:
         )
 
 
-def grep_tool(folder: Folder, config: ShellConfig, visible: int | None = None) -> FileTool:
+def grep_tool(folder: Folder, config: ShellSettings, visible: int | None = None) -> FileTool:
     def run(arguments: dict[str, Any]) -> str:
         ignore_case = str(arguments.get("ignore_case")).lower() != "false"
         return grep(folder, _text(arguments, "pattern"), _text(arguments, "path", "."), ignore_case, config)
@@ -57,7 +57,7 @@ def grep_tool(folder: Folder, config: ShellConfig, visible: int | None = None) -
     return FileTool("grep", "Find the lines that match, as path:line:text.", parameters, folder, visible, run)
 
 
-def read_tool(folder: Folder, config: ShellConfig, visible: int | None = None) -> FileTool:
+def read_tool(folder: Folder, config: ShellSettings, visible: int | None = None) -> FileTool:
     def run(arguments: dict[str, Any]) -> str:
         path = _text(arguments, "path").removeprefix(f"{CORPUS}/")
         return read_lines(folder, path, _line(arguments, "offset", 1), _line(arguments, "limit", _LAST_LINE), config)

@@ -8,18 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from agentir.config import AgentConfig
+from agentir.agent.files.folder import Folder
+from agentir.agent.files.observe import observe
+from agentir.agent.files.process import run_limited
 from agentir.errors import AgentIRError, ServiceError
-from agentir.files.folder import Folder
-from agentir.files.observe import observe
-from agentir.files.process import run_limited
 from agentir.formats.logs.detect import find_episodes
 from agentir.formats.logs.steps import named_arguments
 from agentir.formats.logs.transcript import Transcript, text_of
 from agentir.formats.textfile import TextFile
 from agentir.records import Step, Usage
-from agentir.storage import atomic_file
-from agentir.text import shorten
+from agentir.settings import AgentSettings
+from agentir.util.storage import atomic_file
+from agentir.util.text import shorten
 
 _PROMPT = "{prompt}"
 _MOST_BYTES = 500_000_000
@@ -44,7 +44,7 @@ def parse_command(command: str) -> list[str]:
     return [str(Path(program).absolute()), *words[1:]]
 
 
-def play(config: AgentConfig, prompt: str, folder: Folder, transcript: Path) -> Played:
+def play(config: AgentSettings, prompt: str, folder: Folder, transcript: Path) -> Played:
     """No shell is involved. The prompt is the argument `{prompt}`, or else goes to standard input."""
     words, prompt = parse_command(config.command or ""), prompt.replace("\0", " ")
     with atomic_file(transcript) as file, tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:

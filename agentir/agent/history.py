@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from agentir.agent.dialects import Dialect
-from agentir.config import Config, LevelConfig
+from agentir.config import Config
 from agentir.errors import ServiceError
 from agentir.protocols import Message
 from agentir.records import ToolCall
-from agentir.text import TokenCounter
+from agentir.settings import LevelSettings
+from agentir.util.text import TokenCounter
 
 _CLEARED = "[This result was cleared to save room. Call the tool again if you need it.]"
 _SUMMARIZE = (
@@ -24,7 +25,7 @@ def level_of(config: Config) -> int:
     return int((config.agent.level or ("L0" if config.agent.tools == "search" else "L3"))[1])
 
 
-def result_limit(level: int, config: LevelConfig) -> int | None:
+def result_limit(level: int, config: LevelSettings) -> int | None:
     return (None, config.l1_characters)[level] if level < 2 else config.l2_characters
 
 
@@ -40,7 +41,7 @@ class _Turn:
 
 
 class History:
-    def __init__(self, dialect: Dialect, level: int, config: LevelConfig, tokens: TokenCounter) -> None:
+    def __init__(self, dialect: Dialect, level: int, config: LevelSettings, tokens: TokenCounter) -> None:
         self._dialect, self._level, self._config, self._tokens = dialect, level, config, tokens
         self.opening: list[Message] = []
         self._turns: list[_Turn] = []

@@ -10,7 +10,7 @@ from agentir.config import Config
 from agentir.errors import ServiceError, ToolError
 from agentir.protocols import ChatModel, Tool
 from agentir.records import Reply, SearchRequest, Step, ToolCall, Usage
-from agentir.text import TokenCounter
+from agentir.util.text import TokenCounter
 
 _ANSWER_NOW = "There is no room for more tool calls. Give your final answer now, from what you have found."
 _GO_ON = "That reply was empty or cut off. Think briefly, then call a tool or give your final answer."

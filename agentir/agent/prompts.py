@@ -1,6 +1,6 @@
 """What an agent is asked to do. A dialect adds how to call tools and mark the answer."""
 
-from agentir.config import AgentConfig
+from agentir.settings import AgentSettings
 
 _TOOL_SETS = {
     "search": "You answer questions by searching a corpus. Think before each search, and search as often as you need.",
@@ -17,6 +17,6 @@ _RANK = (
 )
 
 
-def task_prompt(config: AgentConfig) -> str:
+def task_prompt(config: AgentSettings) -> str:
     names = "docids" if config.tools == "search" else "file paths"
     return _TOOL_SETS[config.tools] + (f" {_RANK.format(names=names)}" if config.task == "rank" else "")

@@ -8,7 +8,7 @@ from msgspec import Struct
 from agentir.errors import AgentIRError
 from agentir.protocols import Message
 from agentir.records import Label, Question, Trajectory, Usage
-from agentir.storage import read_stored, value_digest, write_json
+from agentir.util.storage import read_stored, value_digest, write_json
 
 # These say nothing about the agent, so a resumed run tries such episodes again.
 _UNFINISHED = ("server_error", "out_of_budget")

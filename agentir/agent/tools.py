@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from agentir.agent.file_tools import schema
 from agentir.errors import ToolError
 from agentir.formats.logs.transcript import scalar
+from agentir.index.index import Index
 from agentir.protocols import Retriever
 from agentir.records import Hit, SearchRequest, Step, ToolResult
-from agentir.retrieval.index import Index
-from agentir.text import TokenCounter
+from agentir.util.text import TokenCounter
 
 ShowHits = Callable[[str, Sequence[Hit]], str]
 

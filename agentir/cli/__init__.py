@@ -9,7 +9,7 @@ from agentir.cli import tuning, searching, agents  # noqa: F401  (each adds its 
 from agentir.cli.app import app
 from agentir.cli.display import printable
 from agentir.errors import AgentIRError
-from agentir.progress import log
+from agentir.util.progress import log
 
 
 class _Notices(logging.Handler):

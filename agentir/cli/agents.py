@@ -9,9 +9,9 @@ from agentir import api
 from agentir.cli import display
 from agentir.cli import options as o
 from agentir.cli.app import app, finish
-from agentir.config import Level, ToolSet
 from agentir.errors import AgentIRError
 from agentir.formats.questions import beir_qrels
+from agentir.settings import Level, ToolSet
 
 
 @app.command()

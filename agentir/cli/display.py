@@ -14,7 +14,7 @@ from rich.text import Text
 from agentir.records import Hit
 from agentir.report import tables
 from agentir.report.verdict import evidence_caveats
-from agentir.text import shorten
+from agentir.util.text import shorten
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FLAGS = {"repeated_query": "repeats the query", "repeated_hits": "returns the hits"}

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from agentir.config import CONTEXTS, Mode, load_config, merge, parse_assignments
+from agentir.config import load_config, merge, parse_assignments
+from agentir.settings import CONTEXTS, Mode
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="An index or a run.")]
 OutFile = Annotated[Path, Option("--out", help="The file to write.")]

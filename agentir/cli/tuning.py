@@ -107,7 +107,7 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Show what the retriever receives at each step of an episode."""
-    from agentir.pipeline import inspection
+    from agentir.commands import inspect as inspection
 
     settings = o.settings(
         assignments, search_tools, query_argument, strict,

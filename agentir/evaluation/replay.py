@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from agentir.evaluation.intervals import bootstrap_interval
 from agentir.evaluation.metrics import episode_recall, searches_to_complete
 from agentir.evaluation.splits import question_key
-from agentir.progress import progress_bar
 from agentir.protocols import Retriever
 from agentir.records import Episode, Hit, SearchRequest
+from agentir.util.progress import progress_bar
 
 _BATCH = 256
 _LONGEST_CURVE = 50

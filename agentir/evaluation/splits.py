@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from agentir.records import Trajectory
-from agentir.text import normalize
+from agentir.util.text import normalize
 
 T = TypeVar("T")
 

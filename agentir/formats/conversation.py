@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentir.config import ReadConfig
 from agentir.formats.logs.messages import read_messages
 from agentir.formats.logs.steps import named_arguments, to_trajectory
 from agentir.formats.logs.transcript import Transcript, objects
 from agentir.records import SearchRequest
+from agentir.settings import ReadSettings
 
 _LANGCHAIN_ROLES = {
     "human": "user",
@@ -28,7 +28,7 @@ def request_from(messages: Iterable[Any], query: str) -> SearchRequest:
     asking = [call for call in waiting if query in named_arguments(call.arguments).values()] or waiting
     reasoning = (asking[-1] if asking else transcript.call("search", {"query": query})).reasoning
     transcript.calls = [call for call in transcript.calls if call.output is not None]
-    so_far = to_trajectory(transcript, "", ReadConfig())
+    so_far = to_trajectory(transcript, "", ReadSettings())
     return replace(SearchRequest(query, reasoning), question=so_far.question, history=so_far.steps)
 
 

@@ -10,8 +10,8 @@ from agentir.formats.fields import DOCUMENT_ID, Row
 from agentir.formats.pages import PAGE_SUFFIXES, front_matter_title, read_page
 from agentir.formats.tables import TABLE_SUFFIXES, read_table
 from agentir.formats.textfile import data_suffix, files_under
-from agentir.progress import log
 from agentir.records import Document
+from agentir.util.progress import log
 
 _TEXT = ("text", "contents", "content", "body", "passage", "page_content")
 _QUOTED = re.compile(r'"(.*)"')

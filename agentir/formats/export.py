@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from agentir.records import Document, Example
-from agentir.storage import atomic_file
+from agentir.util.storage import atomic_file
 
 ExportFormat = Literal["tevatron", "tevatron-ids", "sentence-transformers"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from agentir.records import Episode, Question, Trajectory
-from agentir.text import normalize
+from agentir.util.text import normalize
 
 
 class QuestionBook:

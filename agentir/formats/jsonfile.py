@@ -9,8 +9,8 @@ import msgspec
 
 from agentir.errors import AgentIRError
 from agentir.formats.textfile import MAX_RECORD_CHARACTERS, TextFile, data_suffix, too_long
-from agentir.progress import log
-from agentir.text import replace_surrogates
+from agentir.util.progress import log
+from agentir.util.text import replace_surrogates
 
 TOO_DEEP = "nested too deeply"  # past Python's recursion limit, about 1,000 levels
 

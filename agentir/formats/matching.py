@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agentir.formats.shingles import Overlap, ShingleIndex
 from agentir.records import Document, Hit, Trajectory
-from agentir.text import normalize, words
+from agentir.util.text import normalize, words
 
 _NEAR_COPY = 0.8
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agentir.formats.textfile import TextFile, data_suffix
 from agentir.records import Document
-from agentir.text import replace_surrogates
+from agentir.util.text import replace_surrogates
 
 _HTML = (".html", ".htm", ".xhtml")
 _MARKDOWN = (".md", ".markdown", ".mdx")

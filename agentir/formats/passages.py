@@ -5,16 +5,16 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from agentir.config import PassageConfig
 from agentir.errors import AgentIRError
 from agentir.records import Document
+from agentir.settings import PassageSettings
 
 # Chinese and Japanese have no spaces, so each character counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]{1,64}")
 _PASSAGE_ID = re.compile(r"#\d+$")
 
 
-def split_documents(documents: Iterable[Document], config: PassageConfig) -> Iterator[Document]:
+def split_documents(documents: Iterable[Document], config: PassageSettings) -> Iterator[Document]:
     """Cut each document over `config.words` into overlapping windows with the ids `ID#1`, `ID#2`, ..."""
     if config.words is None:
         yield from documents
@@ -32,7 +32,7 @@ def split_documents(documents: Iterable[Document], config: PassageConfig) -> Ite
         )
 
 
-def join_passages(texts: Sequence[str], config: PassageConfig) -> str:
+def join_passages(texts: Sequence[str], config: PassageSettings) -> str:
     """The document that was split into these passages, with their overlap taken out."""
     overlap, parts = int((config.words or 0) * config.overlap), [texts[0]]
     for text in texts[1:]:

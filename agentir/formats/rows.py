@@ -12,7 +12,7 @@ from agentir.formats.fields import Row
 from agentir.formats.tables import read_table
 from agentir.formats.tevatron import POSITIVES, QUERY, inline_documents, parse_tevatron
 from agentir.records import Document, Example, Label, Trajectory
-from agentir.storage import atomic_file, convert_stored
+from agentir.util.storage import atomic_file, convert_stored
 
 ROWS_FORMAT = "agentir.rows"
 

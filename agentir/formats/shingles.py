@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agentir.text import words
+from agentir.util.text import words
 
 _RUN = 4
 _MIN_SHARED = 3

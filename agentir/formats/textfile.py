@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO, TextIO, cast
 
 from agentir.errors import AgentIRError
-from agentir.progress import log
+from agentir.util.progress import log
 
 MAX_RECORD_CHARACTERS = 64_000_000
 

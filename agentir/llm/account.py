@@ -13,7 +13,7 @@ from agentir.errors import AgentIRError, ServiceError
 from agentir.llm.client import OpenAIChat
 from agentir.protocols import ChatModel, Message
 from agentir.records import Reply, Usage
-from agentir.storage import read_stored, value_digest, write_json
+from agentir.util.storage import read_stored, value_digest, write_json
 
 Role = Literal["llm", "helper", "judge"]
 T = TypeVar("T")

@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from agentir.config import LlmConfig, read_key
 from agentir.errors import AgentIRError, ServiceError
 from agentir.formats.jsonfile import parse_json
 from agentir.formats.logs.transcript import scalar, text_of
 from agentir.protocols import Message
 from agentir.records import Reply, ToolCall, Usage
-from agentir.text import shorten
+from agentir.settings import LlmSettings, read_key
+from agentir.util.text import shorten
 
 _OVERFLOW = ("context_length_exceeded", "maximum context length", "exceed_context_size_error")
 _NO_QUOTA = "insufficient_quota"
@@ -22,7 +22,7 @@ _CHARACTERS_PER_TOKEN = 4  # for servers that report no usage
 class OpenAIChat:
     """The `openai` client does the retrying: on 408, 409, 429 and 5xx, obeying `Retry-After`."""
 
-    def __init__(self, config: LlmConfig) -> None:
+    def __init__(self, config: LlmSettings) -> None:
         import openai
 
         self._config = config

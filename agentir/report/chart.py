@@ -4,7 +4,7 @@ import io
 from typing import Any
 
 from agentir.report.tables import comparable, percent
-from agentir.text import shorten
+from agentir.util.text import shorten
 
 _TUNED, _OTHER, _INK = "#0b6e99", "#aab4bd", "#1c2730"
 _LINES = (_TUNED, "#b45309", "#4d7c0f", "#7e22ce", "#55636e")

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentir.report.html import render_html
 from agentir.report.tables import Table, report_tables
-from agentir.storage import atomic_file, write_json
+from agentir.util.storage import atomic_file, write_json
 
 REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
 

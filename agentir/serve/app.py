@@ -16,13 +16,14 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from agentir.config import Config, read_key
+from agentir.config import Config
 from agentir.errors import AgentIRError, ServiceError
-from agentir.progress import log
 from agentir.serve.guard import Guard, is_loopback, refusal
 from agentir.serve.mcp_tools import mcp_server
 from agentir.serve.routes import embedding_routes, search_routes
 from agentir.serve.service import Service
+from agentir.settings import read_key
+from agentir.util.progress import log
 
 _SHUTDOWN_SECONDS = 60
 _QUERIES_WORTH_A_PRODUCT = 4

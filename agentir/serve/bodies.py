@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from agentir.formats.logs.hits import parse_hit
 from agentir.records import Hit, SearchRequest, Step
-from agentir.text import replace_surrogates
+from agentir.util.text import replace_surrogates
 
 MOST_ITEMS = 10_000
 

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentir.config import ServeConfig
+from agentir.settings import ServeSettings
 
 _OPEN_PATHS = ("/", "/health", "/openapi.json", "/docs")
 
@@ -27,7 +27,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, config: ServeConfig, token: str) -> None:
+    def __init__(self, app: ASGIApp, config: ServeSettings, token: str) -> None:
         self._app, self._config, self._token, self._in_flight = app, config, token, 0
         self._too_large = refusal(413, f"The body is over the limit of {config.body_bytes:,} bytes (serve.body_bytes).")
 

@@ -17,8 +17,8 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from agentir.agent.file_tools import fill_workspace, grep_tool, read_tool
+from agentir.agent.files.folder import Folder
 from agentir.errors import AgentIRError, ToolError
-from agentir.files.folder import Folder
 from agentir.records import Hit, SearchRequest
 from agentir.serve.bodies import MOST_ITEMS, Id, Query, Text
 from agentir.serve.service import Service

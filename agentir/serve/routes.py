@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from agentir.records import Hit, SearchRequest
 from agentir.serve.bodies import MOST_ITEMS, EmbeddingsBody, FoundHit, Hits, RetrieveBody, SearchBody
 from agentir.serve.service import Service, Side
-from agentir.text import replace_surrogates
+from agentir.util.text import replace_surrogates
 
 _EMBEDDING_MODELS: dict[str, Side] = {"agentir-query": "query", "agentir-document": "document"}
 _SEARCH_R1_TOPK = 3

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 import numpy as np
 
+from agentir.commands.assembly import document_encoder, load_query_encoder, open_folder, open_retriever
 from agentir.config import Config
 from agentir.context import FULL_CONTEXT
 from agentir.formats.logs.served import SERVED_FORMAT, ServedSearch
 from agentir.formats.rendered import parse_rendered
-from agentir.outputs import check_log_file
-from agentir.progress import log
 from agentir.records import Document, Hit, SearchRequest
-from agentir.retrieval.loading import document_encoder, load_query_encoder, open_folder, open_retriever
 from agentir.serve.batcher import Batcher
-from agentir.storage import value_digest
-from agentir.text import TokenCounter
+from agentir.util.outputs import check_log_file
+from agentir.util.progress import log
+from agentir.util.storage import value_digest
+from agentir.util.text import TokenCounter
 
 if TYPE_CHECKING:
-    from agentir.retrieval.encoder import Encoder
+    from agentir.encoders.local import LocalEncoder
 
 Side = Literal["query", "document"]
 
@@ -64,11 +64,11 @@ class Service:
         return self._tokens.head(hit.text, self.config.agent.snippet_tokens)
 
     @cached_property
-    def _query_encoder(self) -> "Encoder":
+    def _query_encoder(self) -> "LocalEncoder":
         return load_query_encoder(self.index, self.config)
 
     @cached_property
-    def _document_encoder(self) -> "Encoder":
+    def _document_encoder(self) -> "LocalEncoder":
         return document_encoder(self._query_encoder, self.config)
 
     def _search(self, k: int, requests: list[SearchRequest]) -> list[list[Hit]]:

@@ -4,8 +4,8 @@ import math
 
 from msgspec.structs import replace
 
+from agentir.index.index import Index
 from agentir.records import Episode
-from agentir.retrieval.index import Index
 from agentir.synth.signals import Signals, read_signals
 
 MIN_CONFIDENCE = 0.3

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from agentir.config import SynthConfig
-from agentir.progress import progress_bar
+from agentir.index.index import Index
+from agentir.index.lexicon import top_rows
+from agentir.index.shards import text_key
 from agentir.protocols import Oracle, Retriever
 from agentir.records import Episode, Example, Hit, Label, Pool, SearchRequest
-from agentir.retrieval.index import Index
-from agentir.retrieval.lexicon import top_rows
-from agentir.retrieval.rankers import in_order
-from agentir.retrieval.shards import text_key
+from agentir.retrievers.rankers import in_order
+from agentir.settings import SynthSettings
+from agentir.util.progress import progress_bar
 
 _BATCH = 256
 _USED_BONUS = 10.0  # evidence that a grep or read itself surfaced comes before the rest
@@ -21,7 +21,7 @@ _MIN_WEIGHT = 0.02  # a positive that the oracle all but rules out is no positiv
 
 
 def label_steps(
-    episodes: Sequence[Episode], index: Index, retriever: Retriever, oracle: Oracle, config: SynthConfig
+    episodes: Sequence[Episode], index: Index, retriever: Retriever, oracle: Oracle, config: SynthSettings
 ) -> tuple[list[Example], Counter[str]]:
     """Return a row for each search that can be labelled, and how many were skipped for each reason."""
     skipped: Counter[str] = Counter()
@@ -61,7 +61,7 @@ def _with_reads_as_searches(episode: Episode) -> Episode:
     return replace(episode, trajectory=replace(episode.trajectory, steps=tuple(steps)))
 
 
-def _skip_reason(episode: Episode, query: str, config: SynthConfig) -> str | None:
+def _skip_reason(episode: Episode, query: str, config: SynthSettings) -> str | None:
     if not query:
         return "empty_query"
     if config.correct_only and not episode.trajectory.correct:
@@ -87,7 +87,7 @@ def _best_passage(index: Index, source_id: str, text: str) -> int:
     return rows[best[0] if len(best) else 0]
 
 
-def make_label(pool: Pool, scores: Sequence[float], oracle: str, config: SynthConfig) -> Label | None:
+def make_label(pool: Pool, scores: Sequence[float], oracle: str, config: SynthSettings) -> Label | None:
     """The oracle's best is the positive, joined by other evidence that it rates. Its worst are the negatives."""
     evidence = pool.episode.evidence
     step = pool.episode.trajectory.steps[pool.step]

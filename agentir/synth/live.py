@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from agentir.config import SynthConfig
+from agentir.index.index import Index
 from agentir.protocols import Oracle, Retriever
 from agentir.records import Episode, Hit, Label, Question, SearchRequest, Step, Trajectory
-from agentir.retrieval.index import Index
-from agentir.retrieval.rankers import in_order
+from agentir.retrievers.rankers import in_order
+from agentir.settings import SynthSettings
 from agentir.synth.labels import make_label, make_pool
 
 
@@ -14,7 +14,7 @@ class OracleRetriever:
     """Serves one episode, and collects its labels."""
 
     def __init__(
-        self, question: Question, index: Index, first_stage: Retriever, oracle: Oracle, config: SynthConfig
+        self, question: Question, index: Index, first_stage: Retriever, oracle: Oracle, config: SynthSettings
     ) -> None:
         self._question, self._index, self._first_stage = question, index, first_stage
         self._oracle, self._config = oracle, config

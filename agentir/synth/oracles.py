@@ -8,9 +8,9 @@ import numpy as np
 from agentir.llm.account import Account
 from agentir.protocols import Oracle
 from agentir.records import Pool
-from agentir.retrieval.rankers import CrossEncoderRanker, ListwiseRanker
-from agentir.retrieval.retrievers import Bm25Retriever, DenseRetriever
-from agentir.threads import in_threads
+from agentir.retrievers.rankers import CrossEncoderRanker, ListwiseRanker
+from agentir.retrievers.retrievers import Bm25Retriever, DenseRetriever
+from agentir.util.threads import in_threads
 
 _BM25_WEIGHT = 0.3
 _TEMPERATURE = 0.3

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from agentir.formats.shingles import shingles
+from agentir.index.index import Index
+from agentir.index.lexicon import scaled_to_top, top_rows
 from agentir.records import Document, Episode
-from agentir.retrieval.index import Index
-from agentir.retrieval.lexicon import scaled_to_top, top_rows
-from agentir.text import normalize
+from agentir.util.text import normalize
 
 _CANDIDATES_PER_TEXT = 5
 _QUOTED_RUNS = 8

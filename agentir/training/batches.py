@@ -9,8 +9,8 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
+from agentir.index.index import Index
 from agentir.records import Example
-from agentir.retrieval.index import Index
 
 
 class TrainingRow(Struct, frozen=True):

@@ -11,10 +11,10 @@ import torch
 from transformers import TrainerCallback
 
 from agentir.errors import AgentIRError
-from agentir.progress import log
-from agentir.storage import write_json
 from agentir.training.objective import NOT_FINITE
 from agentir.training.validation import Score, Validator
+from agentir.util.progress import log
+from agentir.util.storage import write_json
 
 
 class KeepBest(TrainerCallback):

@@ -9,21 +9,22 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from agentir.config import Config, TrainConfig
+from agentir.config import Config
+from agentir.encoders.adapters import add_adapter, has_adapter, merge_adapter
+from agentir.encoders.local import LocalEncoder
+from agentir.encoders.models import memory_advice
 from agentir.errors import AgentIRError
-from agentir.progress import log, progress_bar
-from agentir.retrieval.adapters import add_adapter, has_adapter, merge_adapter
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.models import memory_advice
+from agentir.settings import TrainSettings
 from agentir.training import processes
 from agentir.training.checkpoints import check_finite, latest_checkpoint, load_trained, save_trained
 from agentir.training.objective import Objective
+from agentir.util.progress import log, progress_bar
 
 _TRAINED_FILE = "trained.safetensors"
 _STEPS_BETWEEN_LOGS = 5
 
 
-def prepare(encoder: Encoder, config: TrainConfig, seed: int) -> None:
+def prepare(encoder: LocalEncoder, config: TrainSettings, seed: int) -> None:
     """Decide which weights are trained, and how."""
     model = encoder.model
     torch.manual_seed(seed)
@@ -46,7 +47,7 @@ def prepare(encoder: Encoder, config: TrainConfig, seed: int) -> None:
 
 
 def optimize(
-    objective: Objective, encoder: Encoder, config: Config, folder: Path, callbacks: Sequence[TrainerCallback] = ()
+    objective: Objective, encoder: LocalEncoder, config: Config, folder: Path, callbacks: Sequence[TrainerCallback] = ()
 ) -> None:
     """Train to the end, from the newest checkpoint in `folder` if there is one."""
     steps_per_epoch = objective.schedule.steps_per_epoch
@@ -76,7 +77,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return "mtime" not in record.getMessage()
 
 
-def _memory_remedy(config: TrainConfig) -> str:
+def _memory_remedy(config: TrainSettings) -> str:
     unused = {
         "train.cache_gradients=true": not config.cache_gradients,
         "train.checkpoint_layers=true": not config.checkpoint_layers,
@@ -86,7 +87,7 @@ def _memory_remedy(config: TrainConfig) -> str:
     return f"Try one of these. {first}Lower train.batch_size, encoder.batch_tokens or encoder.query_tokens."
 
 
-def _arguments(config: Config, encoder: Encoder, folder: Path, steps: int) -> TrainingArguments:
+def _arguments(config: Config, encoder: LocalEncoder, folder: Path, steps: int) -> TrainingArguments:
     arguments = TrainingArguments(
         output_dir=str(folder),
         max_steps=steps,

@@ -6,18 +6,18 @@ import numpy as np
 from msgspec.structs import replace
 from tqdm import tqdm
 
-from agentir.config import SearchConfig
+from agentir.encoders.card import Fusion, FusionWeights
 from agentir.evaluation.intervals import choose
-from agentir.progress import progress_bar
 from agentir.records import Example, SearchRequest
-from agentir.retrieval.card import Fusion, FusionWeights
-from agentir.retrieval.fusion import FIRST_PASS, SECOND_PASS, TEMPERATURE, Candidates
-from agentir.retrieval.retrievers import HybridRetriever
+from agentir.retrievers.fusion import FIRST_PASS, SECOND_PASS, TEMPERATURE, Candidates
+from agentir.retrievers.retrievers import HybridRetriever
+from agentir.settings import SearchSettings
 from agentir.training.validation import HeldOut
+from agentir.util.progress import progress_bar
 
 MOST_ROWS = 600  # there are few weights
 
-_PRIOR = {"dense": 1.0, "bm25": SearchConfig().bm25_weight}
+_PRIOR = {"dense": 1.0, "bm25": SearchSettings().bm25_weight}
 _PRIOR_ROWS = 20.0  # the fixed fusion counts for about this much evidence
 _FEWEST_ROWS = 20
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from agentir.config import TrainConfig
+from agentir.encoders.local import LocalEncoder
 from agentir.errors import AgentIRError
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
+from agentir.index.index import Index
+from agentir.settings import TrainSettings
 from agentir.training import processes
 from agentir.training.batches import Schedule, TrainingRow, batch_candidates, targets
 from agentir.training.loss import info_nce
@@ -28,7 +28,7 @@ class Objective(torch.nn.Module):
     """Given a batch's number. Every process knows the whole batch, and encodes its share of it."""
 
     def __init__(
-        self, encoder: Encoder, index: Index, rows: Sequence[TrainingRow], config: TrainConfig, seed: int = 0
+        self, encoder: LocalEncoder, index: Index, rows: Sequence[TrainingRow], config: TrainSettings, seed: int = 0
     ) -> None:
         super().__init__()
         self._encoder, self._index, self._rows, self._config, self._seed = encoder, index, rows, config, seed

@@ -10,23 +10,24 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agentir.config import Config, Context, template_fields
+from agentir.config import Config
 from agentir.context import FULL_CONTEXT, InputCounts
+from agentir.encoders.adapters import merge_adapter
+from agentir.encoders.local import LocalEncoder
 from agentir.errors import AgentIRError
 from agentir.evaluation.intervals import choose
 from agentir.evaluation.splits import question_key
-from agentir.linefile import LineFile, write_lines
-from agentir.progress import log
+from agentir.index.index import Index
 from agentir.records import Example, SearchRequest
-from agentir.retrieval.adapters import merge_adapter
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
+from agentir.settings import Context, template_fields
 from agentir.training import processes
 from agentir.training.batches import TrainingRow, training_rows
 from agentir.training.checkpoints import KeepBest
 from agentir.training.engine import optimize, prepare
 from agentir.training.objective import Objective
 from agentir.training.validation import Validator
+from agentir.util.linefile import LineFile, write_lines
+from agentir.util.progress import log
 
 _ROWS_FILE = "rows.jsonl"
 
@@ -41,7 +42,7 @@ class _Job(msgspec.Struct):
 
 
 def fine_tune(
-    encoder: Encoder,
+    encoder: LocalEncoder,
     index: Index,
     training: Iterable[Example],
     validation: Sequence[Example],
@@ -104,7 +105,7 @@ def assist() -> None:
     while message := processes.from_first(None):
         job = msgspec.json.decode(message, type=_Job)
         config, checkpoints = Config.model_validate(job.settings), Path(job.checkpoints)
-        encoder = Encoder(job.model, config.encoder)
+        encoder = LocalEncoder(job.model, config.encoder)
         optimize(_objective(encoder, Index(Path(job.index)), config, checkpoints), encoder, config, checkpoints)
 
 
@@ -116,12 +117,12 @@ def clear_checkpoints(folder: Path, logs: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _objective(encoder: Encoder, index: Index, config: Config, checkpoints: Path) -> Objective:
+def _objective(encoder: LocalEncoder, index: Index, config: Config, checkpoints: Path) -> Objective:
     prepare(encoder, config.train, config.seed)
     return Objective(encoder, index, LineFile(checkpoints / _ROWS_FILE, TrainingRow), config.train, config.seed)
 
 
-def _with_parts_dropped(encoder: Encoder, request: SearchRequest, contexts: Sequence[Context]) -> list[str]:
+def _with_parts_dropped(encoder: LocalEncoder, request: SearchRequest, contexts: Sequence[Context]) -> list[str]:
     """What the model will read when a request lacks its reasoning, its question, or all but the query."""
     partial = [SearchRequest(request.query)]
     if contexts[0] == FULL_CONTEXT or {"question", "reasoning"} <= set(template_fields(contexts[0])):

@@ -7,12 +7,12 @@ from statistics import fmean
 import numpy as np
 from msgspec import Struct
 
-from agentir.config import Context
+from agentir.encoders.local import LocalEncoder
 from agentir.evaluation.metrics import episode_gain, episode_recall
 from agentir.evaluation.splits import question_key
+from agentir.index.index import Index
 from agentir.records import Example
-from agentir.retrieval.encoder import Encoder
-from agentir.retrieval.index import Index
+from agentir.settings import Context
 
 _DEPTH = 100
 _POOL_DEPTH = 20
@@ -53,7 +53,13 @@ class Validator:
     """When both towers move, it searches only the base model's near misses, to spare encoding the corpus."""
 
     def __init__(
-        self, encoder: Encoder, index: Index, examples: Sequence[Example], context: Context, k: int, both_towers: bool
+        self,
+        encoder: LocalEncoder,
+        index: Index,
+        examples: Sequence[Example],
+        context: Context,
+        k: int,
+        both_towers: bool,
     ) -> None:
         self._encoder, self._index, self._examples, self._context, self._k = encoder, index, examples, context, k
         self._held_out = HeldOut(index, examples)

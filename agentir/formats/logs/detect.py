@@ -12,7 +12,7 @@ from agentir.formats.logs import browsecomp, chatml, claude_code, messages, reac
 from agentir.formats.logs.transcript import Transcript, objects
 from agentir.formats.textfile import TextFile, data_suffix
 from agentir.records import Trajectory
-from agentir.storage import convert_stored
+from agentir.util.storage import convert_stored
 
 # One record is one episode: `matches(row)` and `read(row, transcript)`.
 ROW_FORMATS = (messages, browsecomp, rollout)

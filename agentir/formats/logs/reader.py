@@ -9,17 +9,17 @@ from typing import Any
 
 import msgspec
 
-from agentir.config import ReadConfig
 from agentir.errors import AgentIRError
 from agentir.formats.logs.detect import find_episodes, too_deep
 from agentir.formats.logs.steps import to_trajectory
 from agentir.formats.logs.transcript import Transcript
 from agentir.formats.textfile import TextFile, data_suffix, files_under
-from agentir.outputs import is_folder_of
-from agentir.progress import log
 from agentir.records import Trajectory
-from agentir.storage import atomic_file
-from agentir.text import replace_surrogates
+from agentir.settings import ReadSettings
+from agentir.util.outputs import is_folder_of
+from agentir.util.progress import log
+from agentir.util.storage import atomic_file
+from agentir.util.text import replace_surrogates
 
 TRAJECTORY_FORMAT = "agentir.trajectory"
 TRAJECTORIES_FILE = "trajectories.jsonl"  # in the folder of a live run
@@ -32,7 +32,7 @@ _GIVE_UP_AFTER = 1_000  # unreadable records in a file that has given no episode
 class LogReader:
     """Iterate once for the trajectories, then ask for the `summary`."""
 
-    def __init__(self, sources: Sequence[str], config: ReadConfig, ignore: Path | None = None) -> None:
+    def __init__(self, sources: Sequence[str], config: ReadSettings, ignore: Path | None = None) -> None:
         """`ignore` keeps an earlier output file from being read along with the folder that it is in."""
         self._name = ", ".join(sources)
         self._files = list({file.resolve(): file for source in sources for file in _expand(source)}.values())

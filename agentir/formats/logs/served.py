@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from agentir.formats.logs.transcript import Transcript
-from agentir.storage import convert_stored
+from agentir.util.storage import convert_stored
 
 SERVED_FORMAT = "agentir.request"
 

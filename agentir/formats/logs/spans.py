@@ -7,7 +7,7 @@ from typing import Any
 from agentir.errors import AgentIRError
 from agentir.formats.logs import openinference, otel
 from agentir.formats.logs.transcript import Transcript, objects
-from agentir.text import normalize
+from agentir.util.text import normalize
 
 _SPAN_ID = ("span_id", "spanId")
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agentir.config import ReadConfig
 from agentir.formats.answer import short_answer
 from agentir.formats.fields import parse_literal, strings_in
 from agentir.formats.logs.hits import hits_per_query, parse_hits
 from agentir.formats.logs.transcript import Call, Transcript, text_of
 from agentir.records import Hit, Step, Trajectory
+from agentir.settings import ReadSettings
 
 _QUERY_ARGUMENTS = ("query", "queries", "q", "user_query", "search_query", "query_list", "search_term", "keywords")
 _ID_ARGUMENTS = ("docid", "doc_id", "document_id", "page_id", "id", "docids", "ids")
@@ -27,7 +27,7 @@ _OPEN_WORDS = {"open", "visit", "read", "get", "fetch", "view", "browse", "click
 _QUESTION_MARKER = re.compile(r"(?:^|\s)(?:Question|User|New task):\s")
 
 
-def to_trajectory(transcript: Transcript, default_id: str, config: ReadConfig) -> Trajectory:
+def to_trajectory(transcript: Transcript, default_id: str, config: ReadSettings) -> Trajectory:
     steps: list[Step] = []
     for call in transcript.calls:
         steps += _steps(call, config)
@@ -44,7 +44,7 @@ def to_trajectory(transcript: Transcript, default_id: str, config: ReadConfig) -
     )
 
 
-def _steps(call: Call, config: ReadConfig) -> list[Step]:
+def _steps(call: Call, config: ReadSettings) -> list[Step]:
     arguments = named_arguments(call.arguments)
     role = _role_by_name(call.name)
     if _is_search(call, role, arguments, config):
@@ -58,7 +58,7 @@ def _steps(call: Call, config: ReadConfig) -> list[Step]:
     return [Step(" ".join(strings_in(list(arguments.values())))[:200], call.reasoning, (), (), call.name, "other")]
 
 
-def _is_search(call: Call, role: str, arguments: dict[str, Any], config: ReadConfig) -> bool:
+def _is_search(call: Call, role: str, arguments: dict[str, Any], config: ReadSettings) -> bool:
     if config.search_tools:
         return call.name in config.search_tools
     if call.is_retrieval or (role == "search" and "query" in arguments):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agentir.errors import AgentIRError, suggest
 from agentir.formats.fields import strings_in
-from agentir.text import words
+from agentir.util.text import words
 
 _VERDICTS = {"true": True, "yes": True, "correct": True, "false": False, "no": False, "incorrect": False}
 

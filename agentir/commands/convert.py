@@ -1,0 +1,40 @@
+"""`agentir import` and `agentir export`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from agentir.commands.assembly import encoder_context, load_encoder
+from agentir.commands.corpus import Corpus
+from agentir.config import Config
+from agentir.context import InputCounts
+from agentir.formats.export import ExportFormat, write_export
+from agentir.formats.logs.reader import TRAJECTORY_FORMAT, LogReader, write_trajectories
+from agentir.formats.matching import HitMatcher
+from agentir.formats.rows import RowSource
+from agentir.util.outputs import check_output_file
+
+
+def import_logs(config: Config, out: Path, force: bool) -> dict[str, Any]:
+    check_output_file(out, own_format=TRAJECTORY_FORMAT, force=force)
+    reader = LogReader(config.logs, config.read, ignore=out)
+    if not (config.corpus or config.index):
+        write_trajectories(out, reader)
+        return reader.summary()
+    matcher = HitMatcher(Corpus(config).documents)
+    write_trajectories(out, map(matcher.match, reader))
+    return reader.summary() | matcher.summary()
+
+
+def export_rows(config: Config, source: str, out: Path, form: ExportFormat, force: bool) -> dict[str, Any]:
+    check_output_file(out, own_format=None, force=force)
+    rows, documents = RowSource(source), {}
+    examples = list(rows)
+    if form != "tevatron-ids":
+        documents = {doc.id: doc for doc in Corpus(config, fallback=rows.inline_documents).documents}
+        rows.check_ids(documents)
+    encoder, counts = load_encoder(config), InputCounts()
+    # Other trainers cut the end of a long input, which is the query, so it is fitted to the model here.
+    queries = counts.tally([encoder.render(example.request, encoder_context(encoder, config)) for example in examples])
+    written = write_export(out, examples, queries, documents, form)
+    return {"rows": written, "skipped": {"too_few_negatives": len(queries) - written}, "inputs": asdict(counts)}

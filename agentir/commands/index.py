@@ -1,0 +1,75 @@
+"""`agentir index` and `agentir export-vectors`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agentir.commands.assembly import open_folder
+from agentir.commands.corpus import Corpus
+from agentir.config import Config
+from agentir.errors import AgentIRError
+from agentir.index.index import Index
+from agentir.records import Document
+from agentir.util.outputs import check_output_file, check_output_folder
+from agentir.util.storage import atomic_file
+
+_ROWS_PER_GROUP = 16_384
+
+
+def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[str] = ()) -> dict[str, Any]:
+    """An update keeps the earlier build's settings, apart from those given. A new model brings its own prefixes."""
+    check_output_folder(out, "index")
+    if not (config.corpus or delete):
+        raise AgentIRError("Give a corpus, or --delete to remove documents from an index.")
+    with suppress(AgentIRError):
+        earlier = Index(out)
+        same_model = config.model is None or Path(config.model).resolve() == Path(earlier.model).resolve()
+        config = config.with_defaults(earlier.settings if same_model else earlier.corpus_settings)
+    if delete or (add and out.is_dir() and any(out.iterdir())):
+        if config.vectors.file:
+            raise AgentIRError("--vectors needs the whole corpus, so it cannot go with --add or --delete.")
+        if unknown := next((key for key in delete if key not in Index(out).source_rows), None) if delete else None:
+            raise AgentIRError(f"{out} has no document '{unknown}'. Give --delete the id of a whole document.")
+        corpus = Corpus(config, documents=lambda: _edited(out, config, delete))
+    else:
+        corpus = Corpus(config)
+    base = corpus.build(out, corpus.load_encoder())
+    return base.summary | {"model": base.index.model, "path": str(out)}
+
+
+def _edited(out: Path, config: Config, delete: Sequence[str]) -> Iterator[Document]:
+    """The index's documents with the changes. They are read under the writer's lock, so no other edit is lost."""
+    index, given = Index(out), Corpus(config).documents if config.corpus else []
+    gone = {*delete, *(document.source_id for document in given)}
+    taken = {document.id for document in given}
+    for document in index.documents:
+        if document.source_id not in gone:
+            if document.id in taken:
+                raise AgentIRError(f"The index already has the id '{document.id}'. Rename the new document.")
+            yield document
+    yield from given
+
+
+def export_vectors(folder: Path, out: Path, force: bool) -> dict[str, Any]:
+    import pyarrow
+    import pyarrow.parquet
+
+    check_output_file(out, own_format=None, force=force)
+    index = open_folder(folder, Config())[0]
+    count, dimension, encoding = index.manifest.count, index.manifest.dimension, index.manifest.encoding
+    names = ("id", "title", "text", "parent")
+    schema = pyarrow.schema(
+        [*((name, pyarrow.string()) for name in names), ("vector", pyarrow.list_(pyarrow.float32(), dimension))],
+        metadata={"format": "agentir.vectors.v1", "model": encoding.model, "fingerprint": encoding.fingerprint},
+    )
+    with atomic_file(out) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for start in range(0, count, _ROWS_PER_GROUP):
+            documents = index.documents[start : start + _ROWS_PER_GROUP]
+            vectors = index.stored_vectors.read(np.arange(start, start + len(documents)))
+            columns = [[getattr(document, name) for document in documents] for name in names]
+            columns.append(pyarrow.FixedSizeListArray.from_arrays(vectors.ravel(), dimension))
+            writer.write_table(pyarrow.table(columns, schema=schema))
+    return {"documents": count, "dimension": dimension, "path": str(out)}

@@ -1,0 +1,119 @@
+"""`agentir inspect`: what a retriever receives at each step of an episode."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentir.commands.assembly import encoder_context, load_encoder, load_query_encoder, open_folder, open_retriever
+from agentir.config import Config
+from agentir.errors import AgentIRError
+from agentir.formats.join import QuestionBook
+from agentir.formats.logs.reader import LogReader
+from agentir.formats.matching import HitMatcher
+from agentir.formats.questions import read_questions
+from agentir.index.index import Index
+from agentir.records import Episode, Hit, Step, Trajectory
+from agentir.settings import Context
+from agentir.util.text import normalize
+
+if TYPE_CHECKING:
+    from agentir.encoders.local import LocalEncoder
+
+
+def inspect(config: Config, wanted: str | None) -> dict[str, Any]:
+    """Show the episode with this id or number, or else the first that searches. Flags are counted over the log."""
+    index = None
+    if config.index:
+        index, config = open_folder(Path(config.index), config)
+    reader = LogReader(config.logs, config.read)
+    trajectory, flags = _choose(reader, wanted)
+    known_ids = index.source_rows if index else None
+    book = QuestionBook(read_questions(config.questions, config.qrels, known_ids) if config.questions else [])
+    episode = book.join(HitMatcher(index.documents).match(trajectory) if index else trajectory)
+
+    encoder = load_query_encoder(index, config) if index else load_encoder(config)
+    context = encoder_context(encoder, config)
+    steps = [
+        _describe_step(episode, position, encoder, context) | {"flags": found}
+        for position, found in enumerate(step_flags(trajectory.steps))
+    ]
+    if index:
+        _add_hits(steps, episode, index, encoder, config)
+    shown = {
+        "id": trajectory.id,
+        "agent": trajectory.agent,
+        "question": episode.question.text,
+        "gold_ids": list(episode.evidence),
+        "answer": trajectory.answer,
+        "correct": trajectory.correct,
+        "steps": steps,
+    }
+    summary = reader.summary()
+    return {"log": summary, "flags": flags | {"no_reasoning": not summary["with_reasoning"]}, "episode": shown}
+
+
+def step_flags(steps: Sequence[Step]) -> list[dict[str, int]]:
+    """For each step, the earlier step whose query it repeats or whose hits it got again."""
+    first: dict[tuple[str, Any], int] = {}
+    flags: list[dict[str, int]] = []
+    for number, step in enumerate(steps, 1):
+        hits = frozenset(hit.id or hit.url or (hit.title, hit.text) for hit in step.hits)
+        marks = {"repeated_query": normalize(step.query), "repeated_hits": hits} if step.is_search else {}
+        earlier = {flag: first.setdefault((flag, mark), number) for flag, mark in marks.items() if mark}
+        flags.append({flag: other for flag, other in earlier.items() if other != number})
+    return flags
+
+
+def _choose(reader: LogReader, wanted: str | None) -> tuple[Trajectory, dict[str, int]]:
+    by_id = by_number = None
+    episodes_flagged = Counter({"repeated_query": 0, "repeated_hits": 0})
+    for number, trajectory in enumerate(reader, 1):
+        episodes_flagged.update({flag for found in step_flags(trajectory.steps) for flag in found})
+        if by_id is None and (trajectory.id == wanted or (wanted is None and trajectory.search_positions())):
+            by_id = trajectory
+        if str(number) == wanted:
+            by_number = trajectory
+    if (chosen := by_id or by_number) is None:
+        raise AgentIRError(f"There is no episode '{wanted}'. Give an id, or a number from 1 to {number}.")
+    return chosen, dict(episodes_flagged)
+
+
+def _describe_step(episode: Episode, position: int, encoder: "LocalEncoder", context: Context) -> dict[str, Any]:
+    step = episode.trajectory.steps[position]
+    described = {
+        "step": position + 1,
+        "tool": step.tool,
+        "kind": step.kind,
+        "reasoning": step.reasoning,
+        "query": step.query,
+        "logged_hits": _marked((*step.hits, *step.opened), episode),
+    }
+    if not step.is_search:
+        return described
+    rendered = encoder.render(episode.trajectory.request(position), context)
+    return described | {
+        "encoder_input": encoder.prefixes["query"] + rendered.text,
+        "cut_reasoning": rendered.cut_reasoning,
+        "query_cut": rendered.query_overflows,
+    }
+
+
+def _add_hits(
+    steps: list[dict[str, Any]], episode: Episode, index: Index, encoder: "LocalEncoder", config: Config
+) -> None:
+    positions = episode.trajectory.search_positions()
+    requests = [episode.trajectory.request(position) for position in positions]
+    own = encoder_context(encoder, config)
+    for name, context in (("with_reasoning", "reasoning" if own == "query" else own), ("without_reasoning", "query")):
+        chosen = config.changed({"encoder": {"context": context}})
+        results = open_retriever(index, chosen, encoder).search(requests, k=config.eval.k)
+        for position, hits in zip(positions, results, strict=True):
+            steps[position][name] = _marked(hits, episode)
+
+
+def _marked(hits: Sequence[Hit], episode: Episode) -> list[dict[str, Any]]:
+    return [
+        {"id": hit.id, "title": hit.title or hit.url or hit.text[:80], "gold": hit.source_id in episode.evidence}
+        for hit in hits
+    ]

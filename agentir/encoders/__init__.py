@@ -1,0 +1,1 @@
+"""Turns texts into vectors. Only the local encoder imports torch."""

@@ -1,0 +1,85 @@
+"""What a tuned model and an index record about how their text is encoded."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from agentir.records import SearchRequest
+from agentir.settings import Context
+from agentir.util.storage import read_stored
+
+CARD_FILE = "agentir.json"
+
+
+class DocumentEncoding(Struct, frozen=True):
+    """How document vectors are made. Equal fingerprints mean interchangeable vectors."""
+
+    model: str
+    prefix: str
+    max_tokens: int
+    fingerprint: str
+    pooling: str | None = None  # only where the user overrode the model's own
+    int8: bool = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The `encoder` settings that give these vectors again."""
+        settings = {"document_prefix": self.prefix, "document_tokens": self.max_tokens, "pooling": self.pooling}
+        return settings | ({"precision": "int8"} if self.int8 else {})
+
+
+class FusionWeights(Struct, frozen=True):
+    """By signal, for each of the learned fusion's two passes."""
+
+    first: dict[str, float]
+    second: dict[str, float]
+
+
+class Fusion(Struct, frozen=True):
+    with_question: FusionWeights | None = None
+    without_question: FusionWeights | None = None
+    chosen: bool = False  # on validation questions, over the fixed fusion
+
+    def weights_for(self, request: SearchRequest) -> FusionWeights | None:
+        if request.question.strip() and self.with_question:
+            return self.with_question
+        return self.without_question if request.reasoning.strip() else None
+
+
+class ModelCard(Struct, frozen=True, tag_field="format", tag="agentir.model.v1"):
+    context: Context
+    template: str
+    query_prefix: str
+    query_tokens: int
+    documents: DocumentEncoding
+    fusion: Fusion | None = None
+
+    @property
+    def tunes_queries_only(self) -> bool:
+        return self.documents.model != "./"
+
+
+def read_card(model: str) -> ModelCard | None:
+    """The card of a model that agentir tuned. Other models have none."""
+    path = Path(model, CARD_FILE)
+    return read_stored(path, ModelCard) if path.is_file() else None
+
+
+def store_model_name(model: str, folder: Path) -> str:
+    """How `folder` refers to a model: a neighbour by relative path, so that the two can move together."""
+    if not Path(model).is_dir():
+        return model
+    path, folder = Path(model).resolve(), folder.resolve()
+    return f"./{Path(os.path.relpath(path, folder)).as_posix()}" if path.is_relative_to(folder.parent) else str(path)
+
+
+def resolve_model_name(stored: str, folder: Path) -> str:
+    return str((folder / stored).resolve()) if stored.startswith("./") else stored
+
+
+def document_model(model: str) -> str:
+    """The model that encodes documents for `model`. For a tuned query tower, that is its base."""
+    card = read_card(model)
+    return resolve_model_name(card.documents.model, Path(model)) if card else model

@@ -1,0 +1,243 @@
+"""Turns requests and documents into unit vectors."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from sentence_transformers.sentence_transformer.modules import Normalize
+from sentence_transformers.util import batch_to_device
+from tokenizers import Tokenizer
+from torch.utils.checkpoint import checkpoint
+
+from agentir.context import CHARACTERS_PER_TOKEN, Rendered, render, template_of
+from agentir.encoders.adapters import has_adapter, without_adapter
+from agentir.encoders.batching import packed_batches, token_batches
+from agentir.encoders.card import CARD_FILE, DocumentEncoding, Fusion, ModelCard, document_model, read_card
+from agentir.encoders.cores import fair_share, on_each_core
+from agentir.encoders.kernels import has_onednn
+from agentir.encoders.models import choose_dtype, load_model, memory_advice, model_digest, own_prefixes
+from agentir.encoders.packed import PackedBert, can_pack
+from agentir.errors import AgentIRError
+from agentir.records import Document, SearchRequest
+from agentir.settings import Context, EncoderSettings
+from agentir.util.storage import value_digest, write_json
+from agentir.util.text import replace_surrogates
+
+Task = Literal["query", "document"]
+
+# Small batches stay in a CPU's cache; large ones keep a GPU busy.
+_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16_384
+_LONGEST_INPUT = 8192
+
+
+class LocalEncoder:
+    """A model with its input settings: the user's first, then a tuned model's saved ones, then the model's own."""
+
+    def __init__(self, name: str, config: EncoderSettings) -> None:
+        self.name, self._pooling = name, config.pooling
+        self.card = read_card(name)
+        self.model = load_model(name, config)
+        self.dtype = choose_dtype(config.precision, self.device)
+        saved_int8 = bool(self.card and self.card.documents.int8) and config.precision == "auto"
+        self._int8, self._digest = config.precision == "int8" or saved_int8, ""
+        # Such a model is its own document encoder, with the adapter switched off.
+        self.adapts_queries_only = bool(self.card and self.card.tunes_queries_only and has_adapter(self.model))
+        on_cpu = self.device.type == "cpu"
+        self._batch_tokens = config.batch_tokens or (_CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS)
+
+        if self.card:
+            prefixes = self.card.query_prefix, self.card.documents.prefix
+            lengths = self.card.query_tokens, self.card.documents.max_tokens
+        else:
+            longest = int(min(self.model.max_seq_length or _LONGEST_INPUT, _LONGEST_INPUT))
+            prefixes, lengths = own_prefixes(name, self.model), (longest, longest)
+        self.prefixes: dict[Task, str] = {
+            "query": prefixes[0] if config.query_prefix is None else config.query_prefix,
+            "document": prefixes[1] if config.document_prefix is None else config.document_prefix,
+        }
+        self.max_tokens: dict[Task, int] = {
+            "query": config.query_tokens or lengths[0],
+            "document": config.document_tokens or lengths[1],
+        }
+        self.lock = threading.Lock()  # a tokenizer cannot serve two threads at once
+        self._check_lengths()
+
+    @property
+    def device(self) -> torch.device:
+        """Asked each time, since the trainer may move the model."""
+        return self.model.device
+
+    def render(self, request: SearchRequest, context: Context) -> Rendered:
+        """The text that the model reads after its query prefix."""
+        return render(
+            request,
+            self.template(context),
+            budget=self.max_tokens["query"],
+            count_tokens=lambda text: self.count_tokens([text], "query")[0],
+        )
+
+    def template(self, context: Context) -> str:
+        return self.card.template if self.card and self.card.context == context else template_of(context)
+
+    def document_text(self, document: Document) -> str:
+        return replace_surrogates(document.content[: self.max_tokens["document"] * CHARACTERS_PER_TOKEN])[0]
+
+    def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
+        """Encode rendered requests. On a CPU they use fp32: they are few, and must not vary with their batch."""
+        vectors = self._encode(texts, "query", torch.float32 if self.device.type == "cpu" else self.dtype)
+        return _finite(vectors, lambda row: f"the request {texts[row][-60:]!r}")
+
+    def encode_documents(
+        self, documents: Sequence[Document], on_batch: Callable[[int], object] | None = None
+    ) -> np.ndarray:
+        texts = [self.document_text(document) for document in documents]
+        with without_adapter(self.model) if self.adapts_queries_only else nullcontext():
+            vectors = self._encode(texts, "document", self.dtype, on_batch, self._frozen_type())
+        return _finite(vectors, lambda row: f"the document '{documents[row].id}'")
+
+    def embed(self, texts: Sequence[str], task: Task, *, recompute: bool = False) -> torch.Tensor:
+        """Unit vectors to take gradients through.
+
+        With `recompute`, this is gradient caching: no batch keeps its activations, and each is run again,
+        with the same dropout, once the gradient of its vectors is known.
+        """
+        batches, forward = self._plan(texts, task, self.dtype, training=True)
+        on_device = torch.empty(0, device=self.device)  # tells `checkpoint` whose random state to replay
+        parts = [
+            checkpoint(lambda _, batch: forward(batch), on_device, batch, use_reentrant=False)
+            if recompute
+            else forward(batch)
+            for batch in batches
+        ]
+        return _in_text_order(parts, batches)
+
+    def document_encoding(self, int8: bool | None = None) -> DocumentEncoding:
+        """How the weights encode documents. Call `forget_fingerprint` after changing them."""
+        prefix, max_tokens = self.prefixes["document"], self.max_tokens["document"]
+        int8 = self._int8 if int8 is None else int8
+        self._digest = self._digest or model_digest(self.model, with_adapter=not self.adapts_queries_only)
+        fingerprint = value_digest([self._digest, prefix, max_tokens, *["int8"] * int8])
+        name = document_model(self.name) if self.adapts_queries_only else self.name
+        return DocumentEncoding(name, prefix, max_tokens, fingerprint, self._pooling, int8)
+
+    def weights_fingerprint(self) -> str:
+        """Unlike the documents' fingerprint, this always takes in the adapter."""
+        return model_digest(self.model) if self.adapts_queries_only else self.document_encoding().fingerprint
+
+    def forget_fingerprint(self) -> None:
+        self._digest = ""
+
+    def save(self, folder: Path, context: Context, documents: DocumentEncoding, fusion: Fusion | None = None) -> None:
+        """Save a model whose plain `encode_query` gives the vectors that we do."""
+        if not isinstance(self.model[-1], Normalize):
+            self.model.append(Normalize())
+        self.model.prompts, self.model.default_prompt_name = dict(self.prefixes), None
+        self.model.similarity_fn_name = "cosine"
+        if (needed := max(self.max_tokens.values())) > self.model.max_seq_length:
+            self.model.max_seq_length = needed
+        self.model.save(str(folder), create_model_card=False)
+        card = ModelCard(
+            context, self.template(context), self.prefixes["query"], self.max_tokens["query"], documents, fusion
+        )
+        write_json(folder / CARD_FILE, card)
+
+    def _encode(
+        self,
+        texts: Sequence[str],
+        task: Task,
+        dtype: torch.dtype,
+        on_batch: Callable[[int], object] | None = None,
+        frozen: torch.dtype | None = None,
+    ) -> torch.Tensor:
+        batches, forward = self._plan(texts, task, dtype, frozen)
+        parts, run = [], on_each_core if can_pack(self.model) else map
+        with memory_advice(f"Lower encoder.batch_tokens or encoder.{task}_tokens."):
+            for part in run(torch.inference_mode()(forward), batches):
+                parts.append(part)
+                if on_batch:
+                    on_batch(len(part))
+        return _in_text_order(parts, batches)
+
+    def _plan(
+        self,
+        texts: Sequence[str],
+        task: Task,
+        dtype: torch.dtype,
+        frozen: torch.dtype | None = None,
+        training: bool = False,
+    ) -> tuple[list[list[int]], Callable[[list[int]], torch.Tensor]]:
+        """Length-sorted batches of positions in `texts`, and the function that encodes one."""
+        limit, prefix = self.max_tokens[task], self.prefixes[task]
+        if can_pack(self.model):
+            ids = self.model.tokenizer([prefix + text for text in texts], truncation=True, max_length=limit).input_ids
+            budget = self._batch_tokens if training else min(self._batch_tokens, fair_share(sum(map(len, ids))))
+            batches, packed = packed_batches(list(map(len, ids)), budget), PackedBert(self.model, frozen)
+
+            def run(batch: list[int]) -> torch.Tensor:
+                return packed([ids[position] for position in batch])
+        else:
+            batches = token_batches([min(n, limit) for n in self.count_tokens(texts, task)], self._batch_tokens)
+
+            def run(batch: list[int]) -> torch.Tensor:
+                features = self.model.preprocess([texts[i] for i in batch], prefix, task=task, max_length=limit)
+                return self.model(batch_to_device(features, self.device), task=task)["sentence_embedding"]
+
+        def forward(batch: list[int]) -> torch.Tensor:
+            reduced = dtype != torch.float32 and not frozen
+            with torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced):
+                return run(batch).float()
+
+        return batches, forward
+
+    def _frozen_type(self) -> torch.dtype | None:
+        """The type of the fused copy of the weights that encodes documents, where there can be one."""
+        fusable = can_pack(self.model) and (self.adapts_queries_only or not has_adapter(self.model))
+        if self._int8 and not (fusable and has_onednn()):
+            raise AgentIRError(
+                "int8 needs a BERT-type model, such as MiniLM or E5, on an x86 CPU. Set encoder.precision=auto."
+            )
+        return torch.int8 if self._int8 else self.dtype if fusable and self.dtype != torch.float16 else None
+
+    def count_tokens(self, texts: Sequence[str], task: Task) -> list[int]:
+        tokenizer, inputs = self.model.tokenizer, [self.prefixes[task] + text for text in texts]
+        if isinstance(tokenizer, Tokenizer):  # static embedding models
+            return [len(encoding) for encoding in tokenizer.encode_batch(inputs)]
+        added = self._template_tokens[task]
+        return [len(ids) + added for ids in tokenizer(inputs, truncation=False, verbose=False)["input_ids"]]
+
+    @cached_property
+    def _template_tokens(self) -> dict[Task, int]:
+        """What sentence-transformers adds to each text of a model that has a chat template."""
+        if "message" not in getattr(self.model[0], "modality_config", ()):
+            return dict.fromkeys(self.prefixes, 0)
+        return {
+            task: self.model.preprocess(["a"], prefix, task=task)["input_ids"].numel()
+            - len(self.model.tokenizer(f"{prefix}a").input_ids)
+            for task, prefix in self.prefixes.items()
+        }
+
+    def _check_lengths(self) -> None:
+        positions = getattr(self.model.config, "max_position_embeddings", None)
+        for task, tokens in self.max_tokens.items():
+            if positions and tokens > positions:
+                raise AgentIRError(f"encoder.{task}_tokens is {tokens}, and {self.name} reads at most {positions}.")
+
+
+def _in_text_order(parts: Sequence[torch.Tensor], batches: Sequence[Sequence[int]]) -> torch.Tensor:
+    order = torch.tensor([position for batch in batches for position in batch], device=parts[0].device)
+    return torch.nn.functional.normalize(torch.cat(list(parts)))[order.argsort()]
+
+
+def _finite(vectors: torch.Tensor, describe: Callable[[int], str]) -> np.ndarray:
+    array = vectors.cpu().numpy()
+    if len(bad := np.flatnonzero(~np.isfinite(array).all(axis=1))):
+        raise AgentIRError(
+            f"The model gave a vector with NaN or infinity for {describe(bad[0])}. "
+            "Set encoder.precision=fp32, or check the model's weights."
+        )
+    return array

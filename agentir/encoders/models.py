@@ -1,0 +1,118 @@
+"""Loads a sentence-transformers model, and finds the device, precision and prefixes that suit it."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+
+from agentir.encoders.adapters import is_adapter_weight
+from agentir.errors import AgentIRError
+from agentir.settings import EncoderSettings
+from agentir.util.storage import value_digest
+from agentir.util.threads import in_threads
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_E5 = re.compile(r"(?<![a-z0-9])e5-(small|base|large)(?!.*instruct)")
+
+
+def load_model(name: str, config: EncoderSettings, kind: Any = SentenceTransformer) -> Any:
+    """`kind` is `SentenceTransformer` or `CrossEncoder`. A GPU keeps 16-bit weights as they are; none are rounded."""
+    if name.startswith(("/", ".")) and not Path(name).is_dir():
+        raise AgentIRError(f"{name}: no such model folder. Give --model a folder or a Hugging Face name.")
+    transformers.logging.disable_progress_bar()
+    on_gpu = config.device.startswith("cuda") if config.device else torch.cuda.is_available()
+    dtype = "auto" if on_gpu and config.precision != "fp32" else torch.float32
+    try:
+        with memory_advice("Choose a smaller model, or another encoder.device."):
+            model = kind(
+                name,
+                device=config.device,
+                trust_remote_code=config.trust_remote_code,
+                model_kwargs={"dtype": dtype, "use_safetensors": None if config.allow_pickle else True},
+            )
+    except AgentIRError:
+        raise
+    except Exception as error:  # the hub, transformers and safetensors each raise their own types
+        cause = str(error).strip().partition("\n")[0]
+        raise AgentIRError(
+            f"Cannot load the model '{name}': {cause} Check the name, and encoder.device. A model with its own "
+            "code needs encoder.trust_remote_code, and one with no safetensors file needs encoder.allow_pickle."
+        ) from None
+    for module in model if config.pooling else ():
+        if hasattr(module, "pooling_mode"):
+            module.pooling_mode = config.pooling
+    _prepare_decoder(model)
+    return model.eval()
+
+
+def _prepare_decoder(model: Any) -> None:
+    tokenizer = model.tokenizer
+    if getattr(tokenizer, "pad_token", "") is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    # Left padding shifts positions, which only rotary embeddings do not notice.
+    if _pooling(model)[:1] == [("lasttoken", True)] and getattr(model.config, "rope_parameters", None):
+        tokenizer.padding_side = "left"
+
+
+@contextmanager
+def memory_advice(remedy: str) -> Iterator[None]:
+    """Turn a failed allocation into an error that names the settings to change."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        failed = re.search("out of memory|can't allocate memory|not enough memory", str(error))
+        if not (failed or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise AgentIRError(f"Out of memory. {remedy}") from None
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """`auto` takes bf16 only where the hardware has it, since emulating it is slower than fp32."""
+    if precision in _DTYPES:
+        return _DTYPES[precision]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def own_prefixes(name: str, model: SentenceTransformer) -> tuple[str, str]:
+    """The query and document prefixes that a model was trained with."""
+    prompts = model.prompts
+    default = prompts.get(model.default_prompt_name) or ""
+    query = prompts.get("query") or default
+    # sentence-transformers adds an empty `document` prompt, which must not hide the other spellings.
+    document = prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default
+    if not query and not document and _E5.search(name.lower()):
+        return "query: ", "passage: "  # E5 needs these and does not ship them
+    return query, document
+
+
+def model_digest(model: SentenceTransformer, with_adapter: bool = True) -> str:
+    """A checksum of the weights, vocabulary and pooling.
+
+    Parameter names change between library versions, so they are left out. So is BERT's pooler, which
+    plays no part in the vectors and is made up at random when a checkpoint has none.
+    """
+
+    def checksum(parameter: torch.Tensor) -> str:
+        return hashlib.sha256(parameter.detach().cpu().float().contiguous().numpy().data).hexdigest()
+
+    parameters = [
+        parameter
+        for name, parameter in model.named_parameters()
+        if ".pooler." not in name and (with_adapter or not is_adapter_weight(name))
+    ]
+    weights = sorted(in_threads(checksum, parameters, torch.get_num_threads()))
+    return value_digest([weights, _pooling(model), model.tokenizer.get_vocab()])
+
+
+def _pooling(model: SentenceTransformer) -> list[tuple[str, bool]]:
+    return [(module.pooling_mode, module.include_prompt) for module in model if hasattr(module, "pooling_mode")]

@@ -1,0 +1,1 @@
+"""Documents, their vectors and their BM25 postings."""

@@ -1,0 +1,167 @@
+"""Chooses, builds and searches an approximate FAISS index. Its candidates are rescored with exact vectors."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from agentir.errors import AgentIRError
+from agentir.index.shards import ShardReader
+from agentir.settings import VectorSettings
+from agentir.util.progress import log, progress_bar
+
+FLAT = "Flat"
+RECALL_DEPTH = 10
+
+_LARGEST_FLAT, _LARGEST_HNSW = 100_000, 250_000
+_BLOCK = 16_384
+_TRAINING_POINTS_PER_LIST = 40
+
+
+class Plan(NamedTuple):
+    factory: str
+    bytes: int
+
+
+class Tuning(Struct, frozen=True):
+    """How to search an approximate index, and the recall@10 against exact search that this gave."""
+
+    factory: str
+    parameters: str
+    rescored: int
+    recall: float
+
+
+def plan_index(count: int, dimension: int, config: VectorSettings) -> Plan:
+    """The first kind that suits the corpus's size and fits the memory budget."""
+    import psutil
+
+    lists = max(1, min(2 ** round(math.log2(count) / 2), count // _TRAINING_POINTS_PER_LIST))
+    factories = {"flat": FLAT, "hnsw": "HNSW32", "ivf-sq": f"IVF{lists},SQ8", "ivf-pq": _pq(lists, dimension, 2)}
+    budget = config.memory_gb * 1e9 if config.memory_gb else psutil.virtual_memory().total / 2
+    if config.kind == "auto":
+        suited = [FLAT] * (count <= _LARGEST_FLAT) + [factories["hnsw"]] * (_LARGEST_FLAT < count <= _LARGEST_HNSW)
+        suited += [factories["ivf-sq"]] * (count <= _LARGEST_HNSW) + [_pq(lists, dimension, n) for n in (2, 4, 8)]
+    else:
+        suited = [factories.get(config.kind.lower(), config.kind)]
+    plans = [Plan(factory, count * _bytes_per_vector(factory, dimension)) for factory in suited]
+    if plan := next((plan for plan in plans if plan.bytes <= budget), None):
+        return plan
+    raise AgentIRError(
+        f"A {plans[-1].factory} index of {count:,} vectors needs {plans[-1].bytes / 1e9:.3g} GB, and the budget is "
+        f"{budget / 1e9:.3g} GB. Raise vectors.memory_gb, or choose a smaller vectors.kind."
+    )
+
+
+def _pq(lists: int, dimension: int, numbers_per_code: int) -> str:
+    return f"IVF{lists},PQ{dimension // math.gcd(dimension, numbers_per_code)}x4fs"
+
+
+def _bytes_per_vector(factory: str, dimension: int) -> int:
+    """Codes, with 8 bytes of id in an inverted list and about 8 for each link of a graph."""
+    import faiss
+
+    if factory == FLAT:
+        return 4 * dimension
+    index = _empty_index(factory, dimension)
+    if hasattr(index, "hnsw"):
+        return faiss.downcast_index(index.storage).sa_code_size() + 4 * index.hnsw.nb_neighbors(0) + 16
+    inverted = faiss.try_extract_index_ivf(index)
+    return inverted.code_size + 8 if inverted else getattr(index, "code_size", 4 * dimension)
+
+
+def _empty_index(factory: str, dimension: int) -> Any:
+    import faiss
+
+    try:
+        return faiss.index_factory(dimension, factory, faiss.METRIC_INNER_PRODUCT)
+    except RuntimeError as error:
+        raise AgentIRError(
+            f"vectors.kind: FAISS cannot make '{factory}' ({_cause(error)}). "
+            "Give auto, flat, hnsw, ivf-sq, ivf-pq or a factory string."
+        ) from None
+
+
+def _cause(error: RuntimeError) -> str:
+    return re.sub(r"^.*?:\d+: ", "", str(error).strip())
+
+
+class Approximate:
+    def __init__(self, index: Any, vectors: ShardReader, parameters: str, rescored: int) -> None:
+        import faiss
+
+        faiss.ParameterSpace().set_index_parameters(index, parameters) if parameters else None
+        self._index, self._vectors, self._rescored = index, vectors, rescored
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Exact scores and rows, best first. As in FAISS, a short list is padded with -1."""
+        scores, rows = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1)
+        for number, query in enumerate(queries):  # one at a time, so that a result does not depend on its batch
+            found = self._index.search(query[None], k + self._rescored)[1][0]
+            found = found[found >= 0]
+            exact = np.einsum("rd,d->r", self._vectors.read(found), query)
+            best = np.lexsort((found, -exact))[:k]
+            scores[number, : len(best)], rows[number, : len(best)] = exact[best], found[best]
+        return scores, rows
+
+
+def build_approximate(path: Path, factory: str, vectors: ShardReader, queries: np.ndarray, target: float) -> Tuning:
+    """Write the index, and find the least effort with which `queries` reach the `target` recall."""
+    import faiss
+
+    index, depth = _empty_index(factory, vectors.dimension), min(RECALL_DEPTH, len(vectors))
+    exact = faiss.ResultHeap(len(queries), depth, keep_max=True)
+    try:
+        _train(index, vectors)
+        for start, block in _blocks(vectors):
+            index.add(block)
+            scores, rows = faiss.knn(queries, block, min(depth, len(block)), faiss.METRIC_INNER_PRODUCT)
+            exact.add_result(scores, rows + start)
+        faiss.write_index(index, str(path))
+    except RuntimeError as error:
+        raise AgentIRError(f"FAISS cannot build '{factory}' ({_cause(error)}). Choose another vectors.kind.") from None
+    exact.finalize()
+    for parameters, rescored in _efforts(index):
+        scores, _ = Approximate(index, vectors, parameters, rescored).search(queries, depth)
+        recall = float(np.mean(scores >= exact.D[:, -1:] - 1e-5))  # by score, since copies of a text tie
+        if recall >= target:
+            break
+    else:
+        log.warning("%s reaches a recall of only %.3f. A larger vectors.kind would find more.", factory, recall)
+    return Tuning(factory, parameters, rescored, recall)
+
+
+def _train(index: Any, vectors: ShardReader) -> None:
+    import faiss
+
+    if index.is_trained:
+        return
+    inverted = faiss.try_extract_index_ivf(index)
+    size = min(len(vectors), max(_BLOCK, _TRAINING_POINTS_PER_LIST * (inverted.nlist if inverted else 0)))
+    index.train(vectors.read(np.random.default_rng(0).choice(len(vectors), size, replace=False)))
+
+
+def _blocks(vectors: ShardReader) -> Iterator[tuple[int, np.ndarray]]:
+    with progress_bar("Building the FAISS index", len(vectors), "vectors") as bar:
+        for start in range(0, len(vectors), _BLOCK):
+            block = vectors.read(np.arange(start, min(start + _BLOCK, len(vectors))))
+            yield start, block
+            bar.update(len(block))
+
+
+def _efforts(index: Any) -> Iterator[tuple[str, int]]:
+    """Search settings and how many extra candidates to rescore, cheapest first."""
+    import faiss
+
+    inverted = faiss.try_extract_index_ivf(index)
+    for step in range(13):
+        effort = round(16 * 1.5**step)
+        if inverted:
+            probes = min(inverted.nlist, effort * max(1, inverted.nlist // 2048))
+            yield f"nprobe={probes}", max(30, effort // 3)
+        else:
+            yield (f"efSearch={2 * effort}", 10) if hasattr(index, "hnsw") else ("", effort)

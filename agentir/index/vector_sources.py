@@ -1,0 +1,125 @@
+"""Where an index's new vectors come from: this process, a Ray cluster, or the user's file."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from agentir.config import Config
+from agentir.errors import AgentIRError, import_extra
+from agentir.records import Document
+from agentir.settings import EncoderSettings
+
+if TYPE_CHECKING:
+    from agentir.encoders.local import LocalEncoder
+
+Advance = Callable[[int], object]
+
+_CHECKED_VECTORS, _LEAST_COSINE = 8, 0.95
+
+
+class Batch(NamedTuple):
+    rows: list[int]
+    documents: list[Document]
+
+
+Source = Callable[[Iterable[Batch], Advance], Iterator[tuple[Batch, np.ndarray]]]
+
+
+def vector_source(documents: Sequence[Document], encoder: "LocalEncoder", config: Config) -> Source:
+    if config.vectors.file:
+        return _VectorFile(config.vectors.file, documents, encoder, config.vectors.check_file)
+    if config.vectors.ray:
+        return partial(_encode_on_ray, encoder, config)
+    return lambda batches, advance: ((batch, encoder.encode_documents(batch.documents, advance)) for batch in batches)
+
+
+class _VectorFile:
+    def __init__(self, path: str, documents: Sequence[Document], encoder: "LocalEncoder", check: bool) -> None:
+        self._path, wanted = path, (len(documents), encoder.model.get_embedding_dimension())
+        if (found := self._open()).shape != wanted or found.dtype.kind != "f":
+            raise AgentIRError(
+                f"{path} holds {found.dtype} of shape {found.shape}, and the corpus and model need floats of shape "
+                f"{wanted}: a row for each document or passage, in order."
+            )
+        if check:
+            rows = list(range(min(_CHECKED_VECTORS, len(documents))))
+            sample = Batch(rows, [documents[row] for row in rows])
+            if (
+                cosine := (self._read(sample) * encoder.encode_documents(sample.documents)).sum(1).mean()
+            ) < _LEAST_COSINE:
+                raise AgentIRError(
+                    f"The first vectors in {path} are not what '{encoder.name}' gives their documents (cosine "
+                    f"{cosine:.2f}). Check --model, its prefix and the rows' order, or set vectors.check_file=false."
+                )
+
+    def __call__(self, batches: Iterable[Batch], advance: Advance) -> Iterator[tuple[Batch, np.ndarray]]:
+        for batch in batches:
+            yield batch, self._read(batch)
+            advance(len(batch.rows))
+
+    def _open(self) -> np.ndarray:
+        """Mapped afresh for each read, so that the pages read do not stay in memory."""
+        try:
+            return np.lib.format.open_memmap(self._path, mode="r")
+        except (OSError, ValueError) as error:
+            raise AgentIRError(f"{self._path}: not a whole .npy file ({error}). Write it with numpy.save.") from None
+
+    def _read(self, batch: Batch) -> np.ndarray:
+        vectors = np.asarray(self._open()[batch.rows], dtype=np.float32)
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        if len(bad := np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))):
+            raise AgentIRError(
+                f"{self._path}: row {batch.rows[bad[0]]}, for the document '{batch.documents[bad[0]].id}', is all "
+                "zeros or holds NaN or infinity. Mend it."
+            )
+        return vectors / lengths
+
+
+def _encode_on_ray(
+    encoder: "LocalEncoder", config: Config, batches: Iterable[Batch], advance: Advance
+) -> Iterator[tuple[Batch, np.ndarray]]:
+    """A task for each shard. Vectors come back to this process, so the workers need no shared disk."""
+    ray, encoding = import_extra("ray", "ray"), encoder.document_encoding()
+    name = str(Path(encoder.name).resolve()) if Path(encoder.name).is_dir() else encoder.name
+    settings = config.encoder.model_copy(update=encoding.settings).model_dump_json()
+    if connects := not ray.is_initialized():
+        try:
+            ray.init(address=config.vectors.ray, log_to_driver=False, logging_level="error")
+        except (OSError, ValueError) as error:
+            raise AgentIRError(f"Cannot reach Ray at {config.vectors.ray} ({error}). Check --ray.") from None
+    running: dict[Any, Batch] = {}
+    try:
+        resource = "GPU" if ray.cluster_resources().get("GPU") and config.encoder.device != "cpu" else "CPU"
+        task = ray.remote(num_gpus=int(resource == "GPU"), max_calls=0, max_retries=5)(_encode_in_worker)
+        stream = iter(batches)
+        while True:
+            while len(running) < 2 * ray.cluster_resources().get(resource, 1) and (batch := next(stream, None)):
+                running[task.remote(name, settings, encoding.fingerprint, batch.documents)] = batch
+            if not running:
+                return
+            (done,), _ = ray.wait(list(running))
+            advance(len(running[done].rows))
+            yield running.pop(done), ray.get(done)
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", error)
+        raise AgentIRError(f"A Ray worker failed: {cause} Finished shards are kept; run the command again.") from None
+    finally:
+        if connects:
+            ray.shutdown()
+
+
+def _encode_in_worker(name: str, settings: str, fingerprint: str, documents: list[Document]) -> np.ndarray:
+    encoder = _worker_encoder(name, settings)
+    if encoder.document_encoding().fingerprint != fingerprint:
+        raise AgentIRError(f"Its copy of '{name}' differs from this machine's.")
+    return encoder.encode_documents(documents)
+
+
+@cache
+def _worker_encoder(name: str, settings: str) -> "LocalEncoder":
+    from agentir.encoders.local import LocalEncoder
+
+    return LocalEncoder(name, EncoderSettings.model_validate_json(settings))

@@ -1,1 +1,0 @@
-"""Encoders, the index, and the retrievers that search it."""

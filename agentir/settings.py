@@ -1,0 +1,286 @@
+"""One small group of settings for each part. `docs/configuration.md` explains them."""
+
+import os
+from string import Formatter
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from agentir.errors import AgentIRError, suggest
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+CONTEXTS = ("query", "question", "queries", "history", "documents", "reasoning", "question-reasoning")
+TEMPLATE_FIELDS = ("query", "reasoning", "question", "queries", "history", "documents")
+
+Mode = Literal["dense", "bm25", "hybrid"]
+Labels = Literal["auto", "gold", "log"]
+OracleName = Literal["local", "cross-encoder", "llm"]
+ToolSet = Literal["search", "shell", "grep", "pull"]
+Level = Literal["L0", "L1", "L2", "L3", "L4"]
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | os.PathLike) else value
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give a URL such as http://localhost:8000/v1.")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("settings are saved, so a URL may hold no login or query. Keys go in the environment.")
+    return url
+
+
+def _check_context(context: str) -> str:
+    if "{" not in context and context not in ("auto", *CONTEXTS):
+        raise ValueError(f"'{context}' is not a context or a template. {suggest(context, ('auto', *CONTEXTS))}")
+    for _, field, form, conversion in Formatter().parse(context):
+        if field is not None and (field not in TEMPLATE_FIELDS or form or conversion):
+            raise ValueError(f"a template takes only plain fields, not {{{field}}}. {suggest(field, TEMPLATE_FIELDS)}")
+    if "{" in context and "query" not in template_fields(context):
+        raise ValueError("a template needs the field {query}.")
+    return context
+
+
+def template_fields(template: str) -> list[str]:
+    return [field for _, field, _, _ in Formatter().parse(template) if field]
+
+
+Context = Annotated[str, AfterValidator(_check_context)]  # a name in CONTEXTS, or a template
+_Listed = BeforeValidator(_as_list)
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Url = Annotated[str, AfterValidator(_check_url)]
+Source = Annotated[str, BeforeValidator(_path_as_text)]
+Sources = Annotated[list[Source], _Listed]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown setting '{key}'. {suggest(str(key), cls._known_names())}")
+        return values
+
+    @classmethod
+    def _known_names(cls) -> list[str]:
+        return list(cls.model_fields)
+
+
+class ReadSettings(Section):
+    search_tools: Annotated[list[str], _Listed] = []
+    query_argument: str | None = None
+    strict: bool = False
+
+
+class EncoderSettings(Section):
+    context: Context = "auto"
+    query_prefix: str | None = None
+    document_prefix: str | None = None
+    pooling: Literal["mean", "cls", "lasttoken"] | None = None
+    query_tokens: Annotated[int, Field(ge=16)] | None = None
+    document_tokens: Annotated[int, Field(ge=16)] | None = None
+    batch_tokens: Count | None = None
+    device: str | None = None
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+
+class PassageSettings(Section):
+    words: Count | None = None
+    overlap: float = Field(default=0.15, ge=0, le=0.5)
+
+
+class VectorSettings(Section):
+    kind: str = "auto"
+    memory_gb: Positive | None = None
+    recall: float = Field(default=0.97, gt=0, le=1)
+    file: Source | None = None
+    check_file: bool = True
+    ray: str | None = None
+
+
+class Bm25Settings(Section):
+    language: str = "english"
+    k1: float = Field(default=0.9, ge=0)
+    b: float = Field(default=0.4, ge=0, le=1)
+
+
+class LlmSettings(Section):
+    url: Url | None = None
+    model: str | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    max_tokens: Count | None = None
+    extra: dict[str, Any] = {}
+    timeout: Positive = 600
+    retries: int = Field(default=4, ge=0)
+    input_price: float = Field(default=0, ge=0)
+    output_price: float = Field(default=0, ge=0)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide a reply."""
+        return self.model_dump(include={"model", "temperature", "max_tokens", "extra"})
+
+
+class AgentSettings(Section):
+    tools: ToolSet = "search"
+    task: Literal["answer", "rank"] = "answer"
+    level: Level | None = None
+    command: str | None = None
+    command_seconds: Positive = 1800
+    pull_documents: int = Field(default=300, ge=1, le=10_000)
+    dialect: Literal["native", "tongyi", "search-r1"] = "native"
+    prompt: str | None = None
+    show_example: bool = False
+    get_document: bool = False
+    snippet_tokens: Count = 512
+    document_characters: Count = 25_000
+    max_calls: Count = 100
+    context_tokens: Count = 110_592
+    tokenizer: str | None = None
+    concurrency: int = Field(default=8, ge=1, le=1024)
+    token_budget: Count | None = None
+    limit: Count | None = None
+
+
+class LevelSettings(Section):
+    l1_characters: Count = 50_000
+    l2_characters: Count = 20_000
+    total_characters: Count = 240_000
+    kept_turns: Count = 12
+    summary_characters: Count = 240_000
+    kept_tokens: Count = 20_000
+
+
+class ShellSettings(Section):
+    seconds: Positive = 30
+    output_lines: Count = 2000
+    output_bytes: Count = 50_000
+    memory_mb: int = Field(default=2048, ge=64)
+    scratch_mb: Count = 512
+    processes: int = Field(default=64, ge=8)
+    unsandboxed: bool = False
+
+
+class ServeSettings(Section):
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    token_env: str | None = None
+    body_bytes: Count = 4_000_000
+    max_k: Count = 1000
+    queue: Count = 1024
+    batch: Count = 32
+    log: Source | None = None
+    files: bool = False
+
+
+class RankSettings(Section):
+    cross_encoder: Source = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    window: Annotated[int, Field(ge=2)] = 50
+    snippet_tokens: Count = 512
+    attempts: Count = 3
+
+
+class SynthSettings(Section):
+    oracle: OracleName = "local"
+    labels: Labels = "auto"
+    pool: Annotated[int, Field(ge=2)] = 50
+    positives: Count = 4
+    negatives: Count = 7
+    correct_only: bool = False
+
+
+class TrainSettings(Section):
+    towers: Literal["query", "both"] = "query"
+    epochs: Count = 2
+    learning_rate: Positive = 5e-5
+    batch_size: Count | None = None
+    temperature: Positive = 0.05
+    warmup_share: float = Field(default=0.1, ge=0, lt=1)
+    hard_negatives: int = Field(default=7, ge=0)
+    validation_share: float = Field(default=0.1, gt=0, lt=1)
+    drop_parts: float = Field(default=0.2, ge=0, lt=1)
+    learn_fusion: bool = True
+    accumulation: Count = 1
+    cache_gradients: bool = False
+    checkpoint_layers: bool = False
+    full_softmax: int = Field(default=200_000, ge=0)
+    lora_rank: Count | None = None
+    lora_alpha: Positive = 64
+    lora_dropout: float = Field(default=0.1, ge=0, lt=1)
+    lora_modules: Annotated[list[str], _Listed] = []
+    lora_save: Literal["adapter", "merged"] = "adapter"
+    checkpoint_steps: Count = 200
+    loggers: Annotated[list[str], _Listed] = []
+
+    @property
+    def rows_per_batch(self) -> int:
+        """Both-tower batches are smaller, because each row brings its passages."""
+        return self.batch_size or (32 if self.towers == "query" else 8)
+
+
+class SearchSettings(Section):
+    mode: Mode = "hybrid"
+    fusion: Literal["auto", "fixed", "learned"] = "auto"
+    bm25_weight: float = Field(default=0.3, ge=0)
+    skip_seen: bool = False
+    rerank: Literal["cross-encoder", "llm"] | None = None
+    rerank_depth: Count = 20
+    rewrite: bool = False
+    remote: Url | None = None
+    remote_protocol: Literal["agentir", "search-r1", "browsecomp-plus"] = "agentir"
+    remote_key_env: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_weight_means_fixed_fusion(cls, values: Any) -> Any:
+        return {"fusion": "fixed"} | values if isinstance(values, dict) and "bm25_weight" in values else values
+
+    @property
+    def extras(self) -> list[str]:
+        """The names of what is wrapped around the first stage."""
+        return ["rewriting"] * self.rewrite + [f"{self.rerank} reranking"] * bool(self.rerank)
+
+
+class EvalSettings(Section):
+    k: Count = 5
+    segment_characters: Count = 200
+    test_share: float = Field(default=0.25, gt=0, lt=1)
+
+
+class GridSettings(Section):
+    score: Literal["replay", "live"] = "replay"
+    context: Annotated[list[Context], _Listed] = []
+    trained: Annotated[list[bool], _Listed, Field(min_length=1)] = [False, True]
+    labels: Annotated[list[Labels], _Listed] = []
+    oracle: Annotated[list[OracleName], _Listed] = []
+    retriever: Annotated[list[Mode], _Listed] = []
+    model: Sources = []
+    seed: Annotated[list[Seed], _Listed] = []
+    tools: Annotated[list[ToolSet], _Listed] = []
+    level: Annotated[list[Level], _Listed] = []
+
+
+def read_key(variable: str, required: bool = False) -> str:
+    """A key or token from the environment. Errors name the variable, and never what it holds."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise AgentIRError(f"{variable} holds characters that no key has. Set it again.")
+    if required and not key:
+        raise AgentIRError(f"{variable} holds no key. Put one in that environment variable.")
+    return key

@@ -1,0 +1,1 @@
+"""Text, atomic files, progress and threads: what every part needs."""
