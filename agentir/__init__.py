@@ -18,28 +18,56 @@ from agentir.api import (
     train,
 )
 from agentir.errors import AgentIRError
-from agentir.protocols import Retriever
-from agentir.records import Hit, SearchRequest, Step
+from agentir.evaluation.comparison import compare
+from agentir.evaluation.splits import split
+from agentir.index.index import Index
+from agentir.library import fit, label, read_episodes
+from agentir.protocols import ChatModel, Encoder, Loss, Metric, Oracle, Retriever, Scorer, Tool
+from agentir.records import Document, Episode, Example, Hit, SearchRequest, Step
+from agentir.retrievers.bm25 import BM25
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.hybrid import Hybrid
+from agentir.retrievers.rerank import Rerank
 
 __all__ = [
+    "BM25",
     "AgentIRError",
+    "ChatModel",
+    "Dense",
+    "Document",
+    "Encoder",
+    "Episode",
+    "Example",
     "Hit",
+    "Hybrid",
+    "Index",
+    "Loss",
+    "Metric",
+    "Oracle",
+    "Rerank",
     "Retriever",
+    "Scorer",
     "SearchRequest",
     "Step",
+    "Tool",
     "ablate",
     "build_index",
+    "compare",
     "compare_runs",
     "evaluate",
     "export_files",
     "export_rows",
     "export_run",
     "export_vectors",
+    "fit",
     "import_logs",
+    "label",
     "load",
+    "read_episodes",
     "run",
     "run_agent",
     "search_messages",
+    "split",
     "synthesize",
     "train",
 ]

@@ -1,18 +1,20 @@
 """The commands as functions. Each returns what its command prints with `--json`.
 
-`settings` are the keys of a config file: `logs=...`, `model=...`, `train={"epochs": 2}`. The pipeline is
+`settings` are the keys of a config file: `logs=...`, `model=...`, `train={"epochs": 2}`. Each command is
 imported on use, so that importing agentir stays quick.
 """
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from agentir.config import load_config, merge
+from agentir.errors import AgentIRError
 from agentir.formats.export import ExportFormat
-from agentir.protocols import Retriever
+from agentir.protocols import Encoder, Retriever, Scorer
 from agentir.records import Hit
 from agentir.settings import Context, Mode
 from agentir.util.storage import StrPath
@@ -36,9 +38,9 @@ def import_logs(
 
 def synthesize(*, out: StrPath, force: bool = False, **settings: Any) -> dict[str, Any]:
     """Write a training row for each search in `logs`."""
-    from agentir.commands import synth as label
+    from agentir.commands import synth
 
-    return label.synthesize(load_config(None, settings), Path(out), force)
+    return synth.synthesize(load_config(None, settings), Path(out), force)
 
 
 def export_rows(
@@ -52,9 +54,9 @@ def export_rows(
 
 def train(rows: StrPath, *, out: StrPath, **settings: Any) -> dict[str, Any]:
     """Tune a model on training rows, and make `out` a run that can be searched."""
-    from agentir.commands import train as tune
+    from agentir.commands import train
 
-    return tune.train(load_config(None, settings), str(rows), Path(out))
+    return train.train(load_config(None, settings), str(rows), Path(out))
 
 
 def build_index(
@@ -71,7 +73,7 @@ def export_vectors(folder: StrPath, *, out: StrPath, force: bool = False) -> dic
     """Write the documents of an index or a run, with their vectors, as Parquet."""
     from agentir.commands import index
 
-    return index.export_vectors(Path(folder), Path(out), force)
+    return index.export_vectors(_folder(folder), Path(out), force)
 
 
 def export_files(source: StrPath, *, out: StrPath) -> dict[str, Any]:
@@ -101,11 +103,20 @@ def search_messages(
     return retriever.search([request if question is None else replace(request, question=question)], k=k)[0]
 
 
-def load(folder: StrPath, *, mode: Mode | None = None, context: Context | None = None, **settings: Any) -> Retriever:
-    """Open an index or a run for searching."""
+def load(
+    folder: StrPath,
+    *,
+    mode: Mode | None = None,
+    context: Context | None = None,
+    signals: Mapping[str, Scorer] | None = None,
+    **settings: Any,
+) -> Retriever:
+    """Open an index or a run for searching. One that was made with your own `encoder` or `signals` needs them again."""
     from agentir.commands.assembly import open_folder, open_retriever
 
-    return open_retriever(*open_folder(Path(folder), load_config(None, search_settings(settings, mode, context))))
+    own = settings.pop("encoder") if isinstance(settings.get("encoder"), Encoder) else None
+    index, config = open_folder(_folder(folder), load_config(None, search_settings(settings, mode, context)), own)
+    return open_retriever(index, config, index.encoder if own else None, scorers=signals)
 
 
 def evaluate(
@@ -120,10 +131,10 @@ def evaluate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Score an index or a run, by replaying `logs` or on a BEIR folder."""
-    from agentir.commands import evaluate as score
+    from agentir.commands import evaluate
 
     config = load_config(None, search_settings(settings, mode, context, k))
-    return score.evaluate(Path(folder), config, Path(beir) if beir else None, split, skip_own_id)
+    return evaluate.evaluate(_folder(folder), config, Path(beir) if beir else None, split, skip_own_id)
 
 
 def run_agent(
@@ -138,7 +149,7 @@ def run_agent(
     """Run a live agent on `questions`, and score it. `llm` gives its `url` and `model`, and `agent` its `tools`."""
     from agentir.commands import agent
 
-    return agent.run_agent(Path(folder), load_config(None, search_settings(settings, mode, context, k)), Path(out))
+    return agent.run_agent(_folder(folder), load_config(None, search_settings(settings, mode, context, k)), Path(out))
 
 
 def compare_runs(first: StrPath, second: StrPath, *others: StrPath) -> dict[str, Any]:
@@ -152,7 +163,16 @@ def export_run(folder: StrPath, *, out: StrPath) -> dict[str, Any]:
     """Write a live run in BrowseComp-Plus's run and summary formats."""
     from agentir.commands import agent
 
-    return agent.export_run(Path(folder), Path(out))
+    return agent.export_run(_folder(folder), Path(out))
+
+
+def _folder(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise AgentIRError(
+            f"This takes the path of an index or a run, not a {type(given).__name__}. "
+            'To score a retriever object, use agentir.compare({"mine": retriever}, episodes).'
+        )
+    return Path(given)
 
 
 def search_settings(

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import ValidationError
 
 from agentir.errors import AgentIRError
 from agentir.settings import (
@@ -14,6 +13,7 @@ from agentir.settings import (
     EncoderSettings,
     EvalSettings,
     GridSettings,
+    IndexSettings,
     LevelSettings,
     LlmSettings,
     PassageSettings,
@@ -29,6 +29,7 @@ from agentir.settings import (
     SynthSettings,
     TrainSettings,
     VectorSettings,
+    merge,
 )
 from agentir.util.storage import StrPath
 
@@ -70,6 +71,10 @@ class Config(Section):
         nested = [f"{name}.{key}" for name, section in sections.items() for key in section._known_names()]
         return [*cls.model_fields, *nested]
 
+    @property
+    def index_settings(self) -> IndexSettings:
+        return IndexSettings(passages=self.passages, vectors=self.vectors, bm25=self.bm25)
+
     def chat_settings(self, role: Literal["llm", "helper", "judge"]) -> LlmSettings:
         """A helper or judge with no URL of its own shares the agent's server, and its model unless it names one."""
         own: LlmSettings = getattr(self, role)
@@ -92,20 +97,13 @@ class Config(Section):
             self.chat_settings("helper").identity if uses_llm else None,
         ]
 
-    def changed(self, changes: Mapping[str, Any]) -> "Config":
-        return _validate(merge(self.model_dump(exclude_unset=True), changes), "")
-
-    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
-        """Fill in the settings that the user did not give."""
-        return Config.model_validate(merge(defaults, self.model_dump(exclude_unset=True)))
-
 
 def load_config(file: StrPath | None = None, settings: Mapping[str, Any] | None = None) -> Config:
     """Read a YAML file, if there is one, and lay `settings` over it."""
     values = _read_yaml(Path(file)) if file else {}
-    _validate(values, f"{file}: ")
+    Config.parse(values, f"{file}: ")
     given = {key: value for key, value in (settings or {}).items() if value is not None}
-    return _validate(merge(values, given), "")
+    return Config.parse(merge(values, given))
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -122,14 +120,6 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             value = {name: value}
         settings = merge(settings, value)
     return settings
-
-
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in changes.items():
-        both_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = merge(base[key], value) if both_nested else value
-    return merged
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
@@ -149,16 +139,3 @@ def _parse_yaml(text: str | bytes, where: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         line = f":{mark.line + 1}" if mark else ""
         raise AgentIRError(f"{where}{line}: not valid YAML ({getattr(error, 'problem', error)}). Mend it.") from None
-
-
-def _validate(values: dict[str, Any], where: str) -> Config:
-    try:
-        return Config.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        setting = ".".join(map(str, first["loc"]))
-        if first["type"] == "value_error":
-            problem = str(first["ctx"]["error"])
-        else:
-            problem = f"{first['msg']}, not {first['input']!r}."
-        raise AgentIRError(f"{where}{setting}{': ' if setting else ''}{problem}") from None

@@ -107,6 +107,14 @@ def render(
     return Rendered(fill(), reasoning[: len(reasoning) - len(parts.get("reasoning", ""))], not fits, surrogates, cut)
 
 
+def input_key(request: SearchRequest, template: str) -> int:
+    """Equal for requests that render alike, and much cheaper than rendering them."""
+    template = _without_missing_parts(template, request)
+    fields = template_fields(template)
+    values = [request.history if field in EARLIER_FIELDS else getattr(request, field) for field in fields]
+    return hash((template, *values))
+
+
 def _without_missing_parts(template: str, request: SearchRequest) -> str:
     """The contexts with a question fall back to the one for the parts that the request has."""
     if template not in (TEMPLATES[FULL_CONTEXT], TEMPLATES["question"]):

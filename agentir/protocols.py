@@ -1,9 +1,9 @@
-"""The seams between the parts."""
+"""The seams between the parts. A user's own object needs only these methods, and no base class."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
-from agentir.records import Hit, Pool, Reply, SearchRequest, ToolResult
+from agentir.records import Document, Episode, Hit, Pool, Reply, SearchRequest, ToolResult
 
 Message = dict[str, Any]
 
@@ -14,15 +14,45 @@ class Retriever(Protocol):
         ...
 
 
-class Oracle(Protocol):
-    name: str
+@runtime_checkable
+class Encoder(Protocol):
+    fingerprint: str  # must change whenever the documents' vectors would
 
+    def encode_queries(self, texts: Sequence[str]) -> Any:
+        """Return a vector for each text, as an array or as lists. They need not be normalised."""
+        ...
+
+    def encode_documents(self, texts: Sequence[str]) -> Any: ...
+
+
+class Scorer(Protocol):
+    def score(self, request: SearchRequest, documents: Sequence[Document]) -> Sequence[float] | None:
+        """Return a score for each document, higher for better, or None for no opinion."""
+        ...
+
+
+class Oracle(Protocol):
     def score(self, pools: Sequence[Pool]) -> list[list[float] | None]:
         """Score each pool's candidates for its step, or give None. The softmax of the scores weighs the positives."""
         ...
 
 
-class Library(Protocol):
+class Loss(Protocol):
+    def __call__(self, scores: Any, targets: Any) -> Any:
+        """Return each row's loss, from two torch tensors of shape `[rows, candidates]`.
+
+        A row's targets sum to one. A candidate that must not count as a negative has a score of -100.
+        """
+        ...
+
+
+class Metric(Protocol):
+    def __call__(self, episode: Episode, results: Sequence[Sequence[str | None]]) -> float | None:
+        """Score the document ids that each of the episode's searches returned. None leaves the episode out."""
+        ...
+
+
+class DocumentLookup(Protocol):
     """A corpus, as scoring needs it."""
 
     def source_id(self, key: str) -> str | None:

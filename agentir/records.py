@@ -1,5 +1,6 @@
 """The frozen records that every part passes around. All ids are strings."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -44,6 +45,10 @@ class Hit(Struct, frozen=True, omit_defaults=True):
     text: str = ""
     url: str = ""
     parent: str | None = None
+    metadata: dict[str, Any] = {}
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.score, self.title, self.text))
 
     @property
     def source_id(self) -> str | None:
@@ -75,6 +80,20 @@ class SearchRequest(Struct, frozen=True):
     question: str = ""
     history: tuple[Step, ...] = ()
     exclude: frozenset[str] = frozenset()
+    filter: Mapping[str, Any] | None = None  # on documents' metadata
+    keep_seen: bool = False  # overrides a retriever that skips what `history` was shown
+
+    def __hash__(self) -> int:
+        return hash((self.query, self.reasoning, self.question, self.history))
+
+    @property
+    def seen(self) -> list[Hit]:
+        """The documents that the earlier steps were shown, or opened."""
+        return [hit for step in self.history for hit in (*step.hits, *step.opened) if hit.id]
+
+    @property
+    def seen_sources(self) -> frozenset[str]:
+        return frozenset(str(hit.source_id) for hit in self.seen)
 
 
 class Trajectory(Struct, frozen=True, omit_defaults=True, tag_field="format", tag="agentir.trajectory.v1"):
@@ -123,6 +142,11 @@ class Episode(Struct, frozen=True):
     question: Question
     evidence: dict[str, float] = {}  # source id to confidence; 1 for gold
     source: Literal["gold", "log"] = "gold"
+
+    @property
+    def requests(self) -> list[SearchRequest]:
+        """Each of its searches, with the history that the log gives it."""
+        return [self.trajectory.request(step) for step in self.trajectory.search_positions()]
 
 
 class Pool(Struct, frozen=True):

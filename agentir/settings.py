@@ -1,15 +1,18 @@
 """One small group of settings for each part. `docs/configuration.md` explains them."""
 
 import os
+from collections.abc import Mapping
 from string import Formatter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from agentir.errors import AgentIRError, suggest
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+BM25_WEIGHT = 0.3
 
 CONTEXTS = ("query", "question", "queries", "history", "documents", "reasoning", "question-reasoning")
 TEMPLATE_FIELDS = ("query", "reasoning", "question", "queries", "history", "documents")
@@ -49,6 +52,14 @@ def _check_context(context: str) -> str:
     return context
 
 
+def checked_context(context: str) -> str:
+    """For a context that comes from Python, where no settings group has checked it."""
+    try:
+        return _check_context(context)
+    except ValueError as error:
+        raise AgentIRError(f"context: {error}") from None
+
+
 def template_fields(template: str) -> list[str]:
     return [field for _, field, _, _ in Formatter().parse(template) if field]
 
@@ -77,6 +88,30 @@ class Section(BaseModel):
     @classmethod
     def _known_names(cls) -> list[str]:
         return list(cls.model_fields)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any] | None, where: str = "") -> Self:
+        """Validate what a user gave, and name the first setting that is wrong."""
+        try:
+            return cls.model_validate(values or {})
+        except ValidationError as error:
+            first = error.errors()[0]
+        if first["type"] == "value_error":
+            problem = str(first["ctx"]["error"])
+        else:
+            problem = f"{first['msg']}, not {first['input']!r}."
+        setting = ".".join(map(str, first["loc"]))
+        raise AgentIRError(f"{where}{setting}: {problem}" if setting else f"{where}{problem}")
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        return self.parse(merge(self.model_dump(exclude_unset=True), changes))
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Fill in the settings that the user did not give."""
+        return self.parse(merge(defaults, self.model_dump(exclude_unset=True)))
+
+    def was_given(self, *names: str) -> bool:
+        return not self.model_fields_set.isdisjoint(names)
 
 
 class ReadSettings(Section):
@@ -117,6 +152,12 @@ class Bm25Settings(Section):
     language: str = "english"
     k1: float = Field(default=0.9, ge=0)
     b: float = Field(default=0.4, ge=0, le=1)
+
+
+class IndexSettings(Section):
+    passages: PassageSettings = PassageSettings()
+    vectors: VectorSettings = VectorSettings()
+    bm25: Bm25Settings = Bm25Settings()
 
 
 class LlmSettings(Section):
@@ -199,6 +240,7 @@ class RankSettings(Section):
 class SynthSettings(Section):
     oracle: OracleName = "local"
     labels: Labels = "auto"
+    aim: Literal["missing", "step"] = "missing"
     pool: Annotated[int, Field(ge=2)] = 50
     positives: Count = 4
     negatives: Count = 7
@@ -206,6 +248,9 @@ class SynthSettings(Section):
 
 
 class TrainSettings(Section):
+    tune_encoder: bool | None = None
+    learn_documents: bool = True
+    new_evidence_margin: float = Field(default=0.08, ge=0, le=1)
     towers: Literal["query", "both"] = "query"
     epochs: Count = 2
     learning_rate: Positive = 5e-5
@@ -237,7 +282,7 @@ class TrainSettings(Section):
 class SearchSettings(Section):
     mode: Mode = "hybrid"
     fusion: Literal["auto", "fixed", "learned"] = "auto"
-    bm25_weight: float = Field(default=0.3, ge=0)
+    bm25_weight: float = Field(default=BM25_WEIGHT, ge=0)
     skip_seen: bool = False
     rerank: Literal["cross-encoder", "llm"] | None = None
     rerank_depth: Count = 20
@@ -252,9 +297,16 @@ class SearchSettings(Section):
         return {"fusion": "fixed"} | values if isinstance(values, dict) and "bm25_weight" in values else values
 
     @property
+    def uses_encoder(self) -> bool:
+        return self.mode != "bm25" and not self.remote
+
+    @property
     def extras(self) -> list[str]:
         """The names of what is wrapped around the first stage."""
-        return ["rewriting"] * self.rewrite + [f"{self.rerank} reranking"] * bool(self.rerank)
+        names = ["rewriting"] if self.rewrite else []
+        if self.rerank:
+            names.append(f"{self.rerank} reranking")
+        return names
 
 
 class EvalSettings(Section):
@@ -274,6 +326,14 @@ class GridSettings(Section):
     seed: Annotated[list[Seed], _Listed] = []
     tools: Annotated[list[ToolSet], _Listed] = []
     level: Annotated[list[Level], _Listed] = []
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = merge(base[key], value) if both_nested else value
+    return merged
 
 
 def read_key(variable: str, required: bool = False) -> str:

@@ -6,13 +6,13 @@ Usage: python benchmarks/label_precision.py ROWS QUESTIONS
 import sys
 from statistics import fmean
 
-from agentir.formats.join import QuestionBook
+from agentir.formats.join import QuestionSet
 from agentir.formats.questions import read_questions
 from agentir.formats.rows import RowSource
 
 
 def main(rows: str, questions: str) -> None:
-    book, examples = QuestionBook(read_questions(questions)), list(RowSource(rows))
+    book, examples = QuestionSet(read_questions(questions)), list(RowSource(rows))
     labelled = [(example, book.join(example.trajectory).evidence) for example in examples]
     shares: dict[str, list[float]] = {
         "best positive is gold": [max(e.positives, key=e.positives.__getitem__) in gold for e, gold in labelled],

@@ -19,7 +19,7 @@ from agentir.commands.assembly import load_query_encoder
 from agentir.config import load_config, parse_assignments
 from agentir.evaluation.intervals import bootstrap_interval
 from agentir.index.index import Index
-from agentir.llm.account import Account
+from agentir.llm.account import ChatModels
 from agentir.records import Episode, Question, Step, Trajectory
 from agentir.retrievers.rankers import in_order
 from agentir.retrievers.retrievers import DenseRetriever
@@ -42,7 +42,7 @@ def main(index_path: str, questions: str, count: str, *assignments: str) -> None
     steps = [hop for line in Path(questions).read_bytes().splitlines() for hop in hops(json.loads(line), rng)]
     rng.shuffle(steps)
     steps = steps[: int(count)]
-    dense, account = DenseRetriever(index, load_query_encoder(index, config), "query"), Account(config)
+    dense, account = DenseRetriever(index, load_query_encoder(index, config), "query"), ChatModels(config)
     found = dense.search([episode.trajectory.request(step) for episode, step, _ in steps], k=config.synth.pool)
     pools = [
         make_pool(e, step, hits, index, config.synth.pool) for (e, step, _), hits in zip(steps, found, strict=True)

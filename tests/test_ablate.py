@@ -10,7 +10,7 @@ from scripted import reply
 import agentir
 from agentir import AgentIRError
 from agentir.commands.ablation.grid import cells_of
-from agentir.commands.ablation.work import Workshop
+from agentir.commands.ablation.work import GridRunner
 from agentir.config import load_config
 
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -82,7 +82,7 @@ def test_a_grid_that_stopped_resumes_and_a_larger_one_reuses_it(tmp_path, monkey
     out = shutil.copytree(square, tmp_path / "grid")
     assert agentir.ablate(CONFIGS / "ablate-2x2.yaml", out=out, estimate=True, **settings)["estimated_seconds"] == 0
     larger = settings | {"grid": {"retriever": ["dense", "hybrid", "bm25"]}}
-    replay = Workshop.replay
+    replay = GridRunner.replay
 
     def stops_at_the_last_cell(self, cell):
         if (cell.trained, cell.context, cell.retriever) == (True, "reasoning", "hybrid"):
@@ -90,7 +90,7 @@ def test_a_grid_that_stopped_resumes_and_a_larger_one_reuses_it(tmp_path, monkey
         return replay(self, cell)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Workshop, "replay", stops_at_the_last_cell)
+        patch.setattr(GridRunner, "replay", stops_at_the_last_cell)
         agentir.ablate(CONFIGS / "ablate-2x2.yaml", out=out, **larger)
     report = agentir.ablate(CONFIGS / "ablate-2x2.yaml", out=out, **larger)
     assert (report["cells"], report["reused_cells"], count(out)) == (10, 9, [1, 1, 2, 10])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.evaluation.intervals import choose
-from agentir.index.names import name_key, phrase_keys
+from agentir.index.name_keys import name_key, phrase_keys
 
 PAIRS = 80
 

@@ -2,7 +2,7 @@ import pytest
 from helpers import write_jsonl
 
 from agentir import AgentIRError
-from agentir.formats.join import QuestionBook
+from agentir.formats.join import QuestionSet
 from agentir.formats.questions import read_beir, read_qrels, read_questions
 from agentir.records import Question, Trajectory
 
@@ -78,7 +78,7 @@ def test_bad_questions_are_located(tmp_path, rows, message):
 
 
 def test_episode_joins_by_id_and_then_by_text():
-    book = QuestionBook([EXPECTED, Question("02", "Other?")])
+    book = QuestionSet([EXPECTED, Question("02", "Other?")])
     assert book.join(Trajectory("e", "Other?", question_id="01")).evidence == {"007": 1.0, "8": 1.0}
     assert book.join(Trajectory("e", "  who BUILT it ")).question == EXPECTED
     stranger = book.join(Trajectory("e", "Unknown?", expected_answers=("x",)))

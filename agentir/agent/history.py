@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from agentir.agent.dialects import Dialect
-from agentir.config import Config
 from agentir.errors import ServiceError
 from agentir.protocols import Message
 from agentir.records import ToolCall
-from agentir.settings import LevelSettings
+from agentir.settings import AgentSettings, LevelSettings
 from agentir.util.text import TokenCounter
 
 _CLEARED = "[This result was cleared to save room. Call the tool again if you need it.]"
@@ -20,9 +19,9 @@ _SUMMARIZE = (
 _MOST_FAILURES = 3
 
 
-def level_of(config: Config) -> int:
+def level_of(agent: AgentSettings) -> int:
     """As in the papers: a search agent keeps everything, and one that works on files has L3."""
-    return int((config.agent.level or ("L0" if config.agent.tools == "search" else "L3"))[1])
+    return int((agent.level or ("L0" if agent.tools == "search" else "L3"))[1])
 
 
 def result_limit(level: int, config: LevelSettings) -> int | None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from agentir.agent.dialects import DIALECTS, Turn, read_turn
 from agentir.agent.example import example_messages
 from agentir.agent.history import History, as_text, level_of
-from agentir.config import Config
 from agentir.errors import ServiceError, ToolError
 from agentir.protocols import ChatModel, Tool
 from agentir.records import Reply, SearchRequest, Step, ToolCall, Usage
+from agentir.settings import AgentSettings, LevelSettings
 from agentir.util.text import TokenCounter
 
 _ANSWER_NOW = "There is no room for more tool calls. Give your final answer now, from what you have found."
@@ -19,14 +19,25 @@ _GO_ON = "That reply was empty or cut off. Think briefly, then call a tool or gi
 class Agent:
     """One episode: ask the model, run its calls, and go on until it answers."""
 
-    def __init__(self, model: ChatModel, tools: Sequence[Tool], config: Config, tokens: TokenCounter) -> None:
-        self._model, self._config, self._tokens = model, config.agent, tokens
-        self._tools, self._dialect = list(tools), DIALECTS[config.agent.dialect]
+    def __init__(
+        self,
+        model: ChatModel,
+        tools: Sequence[Tool],
+        settings: AgentSettings,
+        levels: LevelSettings,
+        tokens: TokenCounter,
+    ) -> None:
+        self._model = model
+        self._tools = list(tools)
+        self._settings = settings
+        self._tokens = tokens
+        self._dialect = DIALECTS[settings.dialect]
         self._last_call_failed = False
-        self.history = History(self._dialect, level_of(config), config.levels, tokens)
-        prompt = config.agent.prompt or self._dialect.instructions(tools, config.agent)
+        self.history = History(self._dialect, level_of(settings), levels, tokens)
+        prompt = settings.prompt or self._dialect.instructions(tools, settings)
         self.history.opening.append({"role": "system", "content": prompt})
-        self.history.opening += example_messages(self._dialect, config.agent.tools) if config.agent.show_example else []
+        if settings.show_example:
+            self.history.opening += example_messages(self._dialect, settings.tools)
         self.tool_calls = 0
         self.steps: list[Step] = []
         self.usage = Usage()
@@ -43,10 +54,10 @@ class Agent:
 
     def _loop(self, question: str, stop: threading.Event) -> str:
         context_tokens = 0
-        for number in range(1, self._config.max_calls + 1):
+        for number in range(1, self._settings.max_calls + 1):
             if stop.is_set():
                 return "interrupted"
-            must_answer = number == self._config.max_calls or context_tokens >= self._config.context_tokens
+            must_answer = number == self._settings.max_calls or context_tokens >= self._settings.context_tokens
             if must_answer:
                 self.history.tell(_ANSWER_NOW)
             reply, turn = self._ask(number, must_answer)
@@ -55,7 +66,8 @@ class Agent:
                 return "completed"
             if must_answer:
                 break
-            if not (outputs := self.history.add_results(self._run_calls(turn, question))):
+            outputs = self.history.add_results(self._run_calls(turn, question))
+            if not outputs:
                 self.history.tell(_GO_ON)
             context_tokens = reply.usage.tokens + sum(map(self._tokens.count, outputs))
             if self.history.compact(self._summarize):
@@ -77,7 +89,8 @@ class Agent:
 
     def _run_calls(self, turn: Turn, question: str) -> list[str]:
         # Reasoning that follows an error is about the error, so the retriever does not get it.
-        reasoning, outputs = "" if self._last_call_failed else turn.reasoning, []
+        reasoning = "" if self._last_call_failed else turn.reasoning
+        outputs = []
         self._last_call_failed = False
         self.tool_calls += len(turn.calls)
         for call in turn.calls:

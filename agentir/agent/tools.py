@@ -27,13 +27,11 @@ class SearchTool:
     def __init__(self, retriever: Retriever, k: int, tokens: TokenCounter, snippet_tokens: int, show: ShowHits) -> None:
         self.description = f"Search the corpus. Returns the top {k} documents, each with its docid and first words."
         self.parameters = schema({"query": ("string", "What to search for.")})
-        self.retriever, self._k, self._tokens, self._snippet_tokens, self._show = (
-            retriever,
-            k,
-            tokens,
-            snippet_tokens,
-            show,
-        )
+        self.retriever = retriever
+        self._k = k
+        self._tokens = tokens
+        self._snippet_tokens = snippet_tokens
+        self._show = show
 
     def __call__(self, arguments: dict[str, Any], context: SearchRequest) -> ToolResult:
         given = arguments.get("query")
@@ -44,9 +42,11 @@ class SearchTool:
         for query in map(str.strip, queries):
             request = replace(context, query=query, history=(*context.history, *steps))
             (hits,) = self.retriever.search([request], k=self._k)
-            snippets = tuple(replace(hit, text=self._tokens.head(hit.text, self._snippet_tokens)) for hit in hits)
-            steps.append(Step(query, context.reasoning, snippets))
+            steps.append(Step(query, context.reasoning, tuple(map(self._snippet, hits))))
         return ToolResult("\n=======\n".join(self._show(step.query, step.hits) for step in steps), tuple(steps))
+
+    def _snippet(self, hit: Hit) -> Hit:
+        return replace(hit, text=self._tokens.head(hit.text, self._snippet_tokens), metadata={})
 
 
 class DocumentTool:

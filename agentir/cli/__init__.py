@@ -7,9 +7,9 @@ from tqdm import tqdm
 
 from agentir.cli import tuning, searching, agents  # noqa: F401  (each adds its commands, in this order)  # isort: skip
 from agentir.cli.app import app
-from agentir.cli.display import printable
 from agentir.errors import AgentIRError
 from agentir.util.progress import log
+from agentir.util.text import printable
 
 
 class _Notices(logging.Handler):

@@ -52,8 +52,9 @@ def agent(
     settings = o.settings(
         assignments, config=config, llm=llm, llm_model=llm_model, questions=questions, qrels=qrels, model=model,
         agent=given, shell=o.given(unsandboxed=unsandboxed), search=o.given(skip_seen=skip_seen),
+        mode=mode, context=context, k=k,
     )  # fmt: skip
-    finish(lambda: api.run_agent(folder, out=out, mode=mode, context=context, k=k, **settings), as_json, display.agent)
+    finish(lambda: api.run_agent(folder, out=out, **settings), as_json, display.agent)
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """Shows results in a terminal. Users' text is printed as text: no markup and no control codes."""
 
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,15 +12,11 @@ from rich.text import Text
 
 from agentir.records import Hit
 from agentir.report import tables
+from agentir.report.figures import interval
 from agentir.report.verdict import evidence_caveats
-from agentir.util.text import shorten
+from agentir.util.text import percent, printable, shorten
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FLAGS = {"repeated_query": "repeats the query", "repeated_hits": "returns the hits"}
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub("\ufffd", text)
 
 
 def summary(result: dict[str, Any]) -> None:
@@ -33,10 +28,8 @@ def summary(result: dict[str, Any]) -> None:
 
 
 def report(result: dict[str, Any], out: Path) -> None:
-    _table(tables.overall_table(result))
-    _table(tables.agent_table(result))
     for table in tables.report_tables(result):
-        if table.title == tables.SKIPPING_TITLE or "live" in table.title.lower():
+        if table.in_terminal:
             _table(table)
     _say(result["verdict"], "bold")
     for caveat in result["caveats"]:
@@ -66,23 +59,30 @@ def comparison(result: dict[str, Any]) -> None:
 
 
 def replay(result: dict[str, Any]) -> None:
-    rows = [
-        [name, str(s["episodes"]), tables.percent(s["recall"]), tables.interval(s["interval"]), *tables.completion(s)]
-        for name, s in [("All", result), *result["agents"].items()]
+    rows = []
+    for name, scores in [("All", result), *result["agents"].items()]:
+        step = [percent(scores["step_recall"]), interval(scores["step_interval"])]
+        rows.append([name, str(scores["episodes"]), *step, percent(scores["recall"]), *tables.completion(scores)])
+    header = [
+        "Agent",
+        "Episodes",
+        f"Step recall@{result['k']}",
+        "95% interval",
+        "Episode recall",
+        "All found",
+        "Searches",
     ]
-    header = ["Agent", "Episodes", f"Recall@{result['k']}", "95% interval", "All found", "Searches"]
-    _table(
-        tables.Table(
-            f"Replay, {result['mode']}" + ", skipping what was seen" * result["skip_seen"], header, rows, text_columns=1
-        )
-    )
+    title = f"Replay, {result['mode']}" + (", skipping what was seen" if result["skip_seen"] else "")
+    note = "Episode recall is a union over each episode's searches."
+    _table(tables.Table(title, header, rows, text_columns=1, note=note))
     for caveat in evidence_caveats(result["evidence"]):
         _say(caveat, "dim")
 
 
 def hit_fields(hit: Hit) -> dict[str, Any]:
     fields = {"id": hit.id, "score": hit.score, "title": hit.title, "text": hit.text}
-    return fields | {"parent": hit.parent} if hit.parent else fields
+    optional = {"parent": hit.parent, "metadata": hit.metadata}
+    return fields | {name: value for name, value in optional.items() if value}
 
 
 def hits(query: str, found: Sequence[Hit]) -> None:
@@ -114,7 +114,9 @@ def _step(step: dict[str, Any]) -> None:
         _say(f"! This search {_FLAGS[flag]} of step {earlier}.", "yellow")
     _field("Reasoning", step["reasoning"] or "(none)")
     _field("Query" if step["kind"] == "search" else "Arguments", step["query"])
-    _field("Encoder input", step.get("encoder_input", ""))
+    inputs = step.get("encoder_inputs", [])
+    for part in inputs:
+        _field(f"Encoder input, weight {part['weight']:.2f}" if len(inputs) > 1 else "Encoder input", part["text"])
     _field("Cut from the reasoning", step.get("cut_reasoning", ""))
     if step.get("query_cut"):
         _say("! The query alone is over the token limit, so the model reads only its start.", "yellow")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from agentir.api import search_settings
 from agentir.config import load_config, merge, parse_assignments
 from agentir.settings import CONTEXTS, Mode
 
@@ -54,11 +55,15 @@ def settings(
     config: Path | None = None,
     llm: str | None = None,
     llm_model: str | None = None,
+    mode: Mode | None = None,
+    context: str | None = None,
+    k: int | None = None,
     **flags: Any,
 ) -> dict[str, Any]:
     """Lay the flags that were given over the config file, and `--set` over both."""
     read = {"search_tools": search_tools, "query_argument": query_argument, "strict": strict}
     flags["read"] = {key: value for key, value in read.items() if value}
     flags["llm"] = {key: value for key, value in {"url": llm, "model": llm_model}.items() if value}
-    chosen = merge({key: value for key, value in flags.items() if value}, parse_assignments(assignments or []))
+    from_flags = search_settings({key: value for key, value in flags.items() if value}, mode, context, k)
+    chosen = merge(from_flags, parse_assignments(assignments or []))
     return load_config(config, chosen).model_dump(exclude_unset=True)

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
+from msgspec.structs import replace
 from typer import Argument, Option, echo
 
 from agentir import api
@@ -14,6 +15,7 @@ from agentir.cli import options as o
 from agentir.cli.app import app, finish
 from agentir.config import load_config
 from agentir.errors import AgentIRError, import_extra
+from agentir.formats.filters import parse_filter
 from agentir.records import SearchRequest
 
 
@@ -51,6 +53,9 @@ def search(
     reasoning: Annotated[str, Option(help="The reasoning that led to the query.")] = "",
     question: Annotated[str, Option(help="The overall question.")] = "",
     requests: Annotated[str | None, Option(help="A file with one JSON request per line.")] = None,
+    conditions: Annotated[
+        str | None, Option("--filter", metavar="JSON", help='Conditions on metadata, such as {"tenant": "a"}.')
+    ] = None,
     mode: o.SearchMode = None,
     context: o.SearchContext = None,
     k: o.K = None,
@@ -65,10 +70,14 @@ def search(
     if bool(query and query.strip()) == bool(requests):
         raise AgentIRError("Give either a query that is not empty, or --requests.")
     batch = read_requests(requests) if requests else [SearchRequest(query or "", reasoning, question)]
-    settings = o.settings(assignments, model=model)
+    if conditions:
+        if any(request.filter for request in batch):
+            raise AgentIRError("Give filters either with --filter or in the --requests file.")
+        batch = [replace(request, filter=parse_filter(conditions)) for request in batch]
+    settings = o.settings(assignments, model=model, mode=mode, context=context, k=k)
     with redirect_stdout(sys.stderr):
-        retriever = api.load(folder, mode=mode, context=context, **settings)
-    results = search_all(retriever, batch, k or load_config(None, settings).eval.k, "Searching")
+        retriever = api.load(folder, **settings)
+    results = search_all(retriever, batch, load_config(None, settings).eval.k, "Searching")
     for request, hits in zip(batch, results, strict=True):
         if as_json:
             echo(json.dumps({"hits": [display.hit_fields(hit) for hit in hits]}))
@@ -100,11 +109,10 @@ def evaluate(
     settings = o.settings(
         assignments, search_tools, query_argument, strict,
         logs=logs, questions=questions, qrels=qrels, model=model, search=o.given(skip_seen=skip_seen),
+        mode=mode, context=context, k=k,
     )  # fmt: skip
     finish(
-        lambda: api.evaluate(
-            folder, beir=beir, split=split, skip_own_id=skip_own_id, mode=mode, context=context, k=k, **settings
-        ),
+        lambda: api.evaluate(folder, beir=beir, split=split, skip_own_id=skip_own_id, **settings),
         as_json,
         display.summary if beir else display.replay,
     )
@@ -130,10 +138,19 @@ def serve(
 ) -> None:
     """Serve an index or a run over HTTP and MCP."""
     given = o.given(port=port, host=host, token_env=token_env, log=log, files=files)
-    settings = o.settings(assignments, config=config, model=model, serve=given, search=o.given(skip_seen=skip_seen))
+    settings = o.settings(
+        assignments,
+        config=config,
+        model=model,
+        serve=given,
+        search=o.given(skip_seen=skip_seen),
+        mode=mode,
+        context=context,
+        k=k,
+    )
 
     def announce(facts: dict[str, Any]) -> None:
         echo(json.dumps(facts) if as_json else f"Serving at {facts['url']}, with MCP at /mcp.", err=not as_json)
 
     server = import_extra("agentir.serve.app", "serve")
-    server.serve(folder, load_config(None, api.search_settings(settings, mode, context, k)), stdio, announce)
+    server.serve(folder, load_config(None, settings), stdio, announce)

@@ -107,14 +107,14 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Show what the retriever receives at each step of an episode."""
-    from agentir.commands import inspect as inspection
+    from agentir.commands import inspect
 
     settings = o.settings(
         assignments, search_tools, query_argument, strict,
-        logs=log, index=index, questions=questions, qrels=qrels, model=model,
+        logs=log, index=index, questions=questions, qrels=qrels, model=model, mode=mode, context=context, k=k,
     )  # fmt: skip
-    config = load_config(None, api.search_settings(settings, mode, context, k))
-    finish(lambda: inspection.inspect(config, episode), as_json, display.inspection)
+    config = load_config(None, settings)
+    finish(lambda: inspect.inspect(config, episode), as_json, display.inspection)
 
 
 @app.command()

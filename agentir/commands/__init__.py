@@ -1,1 +1,1 @@
-"""The commands. Each reads its files, calls the library and writes its result."""
+"""The commands. Each reads its files, calls the documents and writes its result."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agentir.agent.files.folder import Folder
+from agentir.commands.chat import ChatModels
 from agentir.commands.environments import configured, open_environment
 from agentir.commands.rollouts import SUMMARY_FILE, SUMMARY_FORMAT, LiveRun, check_live_settings
 from agentir.config import Config
@@ -15,7 +16,6 @@ from agentir.formats.browsecomp_export import run_record, summary_record
 from agentir.formats.logs.reader import TRAJECTORIES_FILE
 from agentir.formats.questions import read_questions
 from agentir.index.index import Index
-from agentir.llm.account import Account
 from agentir.records import Trajectory
 from agentir.util.outputs import check_output_folder, claim_folder
 from agentir.util.progress import log
@@ -38,24 +38,27 @@ def run_agent(folder: Path, config: Config, out: Path) -> dict[str, Any]:
     check_live_settings(config)
     if not config.questions:
         raise AgentIRError("There are no questions. Give --questions.")
-    account = Account(config, out)
-    with open_environment(folder, account) as environment:
-        if isinstance(files := environment.library, Folder):
+    chat = ChatModels(config, out)
+    with open_environment(folder, chat) as environment:
+        files = environment.documents
+        if isinstance(files, Folder):
             for path in filter(None, (config.questions, config.qrels, str(out))):
                 if Path(path).resolve().is_relative_to(files.root):
                     raise AgentIRError(
                         f"{path} is inside the corpus folder, where the agent could read the answers. Move it."
                     )
         questions = read_questions(config.questions, config.qrels, environment.gold_ids)
-        if config.agent.task == "rank" and not (questions := [question for question in questions if question.gold_ids]):
+        if config.agent.task == "rank":
+            questions = [question for question in questions if question.gold_ids]
+        if not questions:
             raise AgentIRError("Ranking needs questions with gold ids. Give --beir, or --qrels.")
-        return LiveRun(environment, account).run(questions[: config.agent.limit], out)[1]
+        return LiveRun(environment, chat).run(questions[: config.agent.limit], out)[1]
 
 
-def live_run(index: Index, account: Account, config: Config | None = None) -> LiveRun:
-    """A run that searches `index` as `config` says, or else as the account's settings do."""
-    config = config or account.config
-    return LiveRun(configured(index, account, config), account, config)
+def live_run(index: Index, chat: ChatModels, config: Config | None = None) -> LiveRun:
+    """A run that searches `index` as `config` says, or else as the chat models' settings do."""
+    config = config or chat.config
+    return LiveRun(configured(index, chat, config), chat, config)
 
 
 def compare_runs(*folders: Path) -> dict[str, Any]:

@@ -4,14 +4,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agentir.commands.assembly import encoder_context, load_encoder
-from agentir.commands.corpus import Corpus
+from agentir.commands.assembly import load_encoder, open_folder
+from agentir.commands.corpus import Corpus, with_index_settings
 from agentir.config import Config
 from agentir.context import InputCounts
 from agentir.formats.export import ExportFormat, write_export
 from agentir.formats.logs.reader import TRAJECTORY_FORMAT, LogReader, write_trajectories
 from agentir.formats.matching import HitMatcher
 from agentir.formats.rows import RowSource
+from agentir.retrievers.recipe import training_context
 from agentir.util.outputs import check_output_file
 
 
@@ -28,13 +29,18 @@ def import_logs(config: Config, out: Path, force: bool) -> dict[str, Any]:
 
 def export_rows(config: Config, source: str, out: Path, form: ExportFormat, force: bool) -> dict[str, Any]:
     check_output_file(out, own_format=None, force=force)
-    rows, documents = RowSource(source), {}
+    rows = RowSource(source)
+    documents = {}
     examples = list(rows)
     if form != "tevatron-ids":
         documents = {doc.id: doc for doc in Corpus(config, fallback=rows.inline_documents).documents}
         rows.check_ids(documents)
-    encoder, counts = load_encoder(config), InputCounts()
+    if config.index and not config.model:
+        config = with_index_settings(config, open_folder(Path(config.index), config)[0])
+    encoder = load_encoder(config)
+    context = training_context(encoder.card, config.encoder.context)
+    counts = InputCounts()
     # Other trainers cut the end of a long input, which is the query, so it is fitted to the model here.
-    queries = counts.tally([encoder.render(example.request, encoder_context(encoder, config)) for example in examples])
+    queries = counts.tally([encoder.render(example.request, context) for example in examples])
     written = write_export(out, examples, queries, documents, form)
     return {"rows": written, "skipped": {"too_few_negatives": len(queries) - written}, "inputs": asdict(counts)}

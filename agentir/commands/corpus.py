@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agentir.commands.assembly import document_encoder, load_encoder, load_query_encoder, model_folder, open_folder
+from agentir.commands.assembly import load_encoder, load_query_encoder, model_folder, open_folder
 from agentir.config import Config
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.loading import document_encoder
 from agentir.errors import AgentIRError
 from agentir.formats.corpus import stream_corpus
 from agentir.formats.passages import split_documents
@@ -16,10 +18,7 @@ from agentir.index.index import Index
 from agentir.index.terms import Analyzer
 from agentir.index.writing import write_index
 from agentir.records import Document
-from agentir.settings import DEFAULT_MODEL
-
-if TYPE_CHECKING:
-    from agentir.encoders.local import LocalEncoder
+from agentir.settings import DEFAULT_MODEL, PassageSettings
 
 Stream = Callable[[], Iterable[Document]]
 
@@ -29,12 +28,27 @@ class Base:
     """The retriever that tuning starts from."""
 
     index: Index
-    encoder: "LocalEncoder"
+    encoder: TextEncoder
     encoded: int
 
     @property
     def summary(self) -> dict[str, Any]:
         return self.index.summary | {"encoded": self.encoded}
+
+
+def with_index_settings(config: Config, index: Index, *, with_model: bool = True) -> Config:
+    """Fill in the settings that built `index`. Another model brings its own prefixes and lengths."""
+    stored = index.stored
+    settings: dict[str, Any] = {"vectors": stored.manifest.vector_settings, **stored.manifest.settings}
+    if with_model:
+        settings |= {"model": index.model, "encoder": stored.encoding.settings | {"query_prefix": stored.query_prefix}}
+    return config.with_defaults(settings)
+
+
+def passages_of(index: Index, settings: PassageSettings) -> Iterable[Document]:
+    """An index's documents, split as `settings` say. Passages of two sizes could not be joined again."""
+    is_unchanged = settings.model_dump() == index.parts.settings.passages.model_dump()
+    return index.documents if is_unchanged else split_documents(index.whole_documents(), settings)
 
 
 class Corpus:
@@ -43,50 +57,55 @@ class Corpus:
     def __init__(self, config: Config, documents: Stream | None = None, fallback: Stream = list) -> None:
         """`documents` takes the place of the corpus, and `fallback` serves where there is no corpus or index."""
         self._given = open_folder(Path(config.index), config)[0] if config.index else None
-        if self._given:
-            config = config.with_defaults(self._given.settings)
-        self.config, self._chosen, self._fallback = config, documents, fallback
-        self.model = model_folder(config.model or DEFAULT_MODEL)
-        Analyzer(config.bm25.language)  # refuses an unknown language before the long work
+        self.config = with_index_settings(config, self._given) if self._given else config
+        self.model = model_folder(self.config.model or DEFAULT_MODEL)
+        self._chosen = documents
+        self._fallback = fallback
+        Analyzer(self.config.bm25.language)  # refuses an unknown language before the long work
         if not documents:
             next(self.stream())  # and a missing or unreadable corpus
 
     @cached_property
     def documents(self) -> Sequence[Document]:
-        return self._given.documents if self._given and not self.config.corpus else list(self.stream())
+        source = self._source()
+        return source if isinstance(source, Sequence) else list(self.stream())
 
     @property
     def ids(self) -> Container[str]:
-        return self._given.id_rows if self._given and not self.config.corpus else {doc.id for doc in self.stream()}
+        if self._given and self._source() is self._given.documents:
+            return self._given.id_rows
+        return {document.id for document in self.stream()}
 
     def stream(self) -> Iterator[Document]:
-        source: Iterable[Document]
-        if "documents" in vars(self):
-            source = self.documents
-        elif self._chosen:
-            source = self._chosen()
-        elif self.config.corpus:
-            source = split_documents(stream_corpus(self.config.corpus), self.config.passages)
-        else:
-            source = self._given.documents if self._given else self._fallback()
-        documents = iter(source)
-        if (first := next(documents, None)) is None:
+        documents = iter(self._source())
+        first = next(documents, None)
+        if first is None:
             remedy = "An index needs one." if self._chosen else "Give --corpus, or --index to reuse an index."
             raise AgentIRError(f"There are no documents. {remedy}")
         yield first
         yield from documents
 
-    def load_encoder(self) -> "LocalEncoder":
+    def load_encoder(self) -> TextEncoder:
         """Load the model, and check it against the given index."""
         return load_query_encoder(self._given, self.config) if self._given else load_encoder(self.config)
 
-    def build(self, path: Path, encoder: "LocalEncoder", reuse: Sequence[Path] = ()) -> Base:
+    def build(self, path: Path, encoder: TextEncoder, lenders: Sequence[Path] = ()) -> Base:
         """Index the documents at `path`. An index given by the user lends its vectors and is never changed."""
-        reuse = [*reuse, self._given.path] if self._given else reuse
-        index, encoded = write_index(path, self.stream(), document_encoder(encoder, self.config), self.config, reuse)
-        return Base(index, encoder, encoded)
+        if self._given:
+            lenders = [self._given.stored.path, *lenders]
+        written = write_index(path, self.stream(), document_encoder(encoder), self.config.index_settings, lenders)
+        return Base(Index(written.parts), encoder, written.encoded)
 
-    def open_or_build(self, path: Path, encoder: "LocalEncoder") -> Base:
+    def open_or_build(self, path: Path, encoder: TextEncoder) -> Base:
         if self._given and all(ours == theirs for ours, theirs in zip_longest(self.stream(), self._given.documents)):
             return Base(self._given, encoder, 0)
         return self.build(path, encoder)
+
+    def _source(self) -> Iterable[Document]:
+        if "documents" in vars(self):
+            return self.documents
+        if self._chosen:
+            return self._chosen()
+        if self.config.corpus:
+            return split_documents(stream_corpus(self.config.corpus), self.config.passages)
+        return passages_of(self._given, self.config.passages) if self._given else self._fallback()

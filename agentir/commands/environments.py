@@ -14,23 +14,26 @@ from agentir.agent.files.folder import Folder
 from agentir.agent.files.sandbox import Shell
 from agentir.agent.history import level_of, result_limit
 from agentir.agent.tools import DocumentTool, SearchTool
-from agentir.commands.assembly import RUN_FILE, describe_retriever, open_folder, open_retriever
+from agentir.commands.assembly import open_folder, open_retriever, query_model
+from agentir.commands.chat import ChatModels
+from agentir.commands.keys import live_retriever_key
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.formats.corpus import stream_corpus
 from agentir.formats.tables import HUB_PREFIX, TABLE_SUFFIXES
 from agentir.formats.textfile import data_suffix
-from agentir.index.index import MANIFEST_FILE, Index
-from agentir.llm.account import Account
-from agentir.protocols import Library, Retriever, Tool
+from agentir.index.index import Index
+from agentir.index.stored import MANIFEST_FILE
+from agentir.protocols import DocumentLookup, Retriever, Tool
 from agentir.records import Document, Question
+from agentir.retrievers.tuned import RUN_FILE
 from agentir.util.outputs import is_folder_of
 from agentir.util.progress import log
 from agentir.util.storage import atomic_folder, value_digest
 from agentir.util.text import TokenCounter
 
 
-class Kit(NamedTuple):
+class EpisodeTools(NamedTuple):
     """One episode's tools, and the folder that they work in."""
 
     tools: Sequence[Tool]
@@ -43,36 +46,39 @@ class Environment:
 
     name: str
     identity: Any
-    library: Library
+    documents: DocumentLookup
     gold_ids: Container[str]  # all that a question may name
-    equip: Callable[[Question, Path], Kit]
+    equip: Callable[[Question, Path], EpisodeTools]
 
 
 @contextmanager
-def open_environment(source: Path, account: Account, config: Config | None = None) -> Iterator[Environment]:
-    config = config or account.config
+def open_environment(source: Path, chat: ChatModels, config: Config | None = None) -> Iterator[Environment]:
+    config = config or chat.config
     if config.agent.tools in ("search", "pull") and not config.agent.command:
         index, config = open_folder(source, config)
-        yield configured(index, account, config)
+        yield configured(index, chat, config)
         return
     shell = Shell(config.shell) if config.agent.tools == "shell" and not config.agent.command else None
     if shell and not shutil.which("rg"):
         log.warning("ripgrep is not installed, so the agent's shell has only the slower grep.")
-    visible = result_limit(level_of(config), config.levels)
+    visible = result_limit(level_of(config.agent), config.levels)
     with corpus_files(source) as folder:
 
-        def equip(_: Question, scratch: Path) -> Kit:
+        def equip(_: Question, scratch: Path) -> EpisodeTools:
             finder = bash_tool(folder, shell, scratch, visible) if shell else grep_tool(folder, config.shell, visible)
-            return Kit([finder, read_tool(folder, config.shell, visible)], folder)
+            return EpisodeTools([finder, read_tool(folder, config.shell, visible)], folder)
 
         sizes = [(name.encode(errors="replace"), (folder.root / name).lstat().st_size) for name in sorted(folder.ids)]
         yield Environment("files", value_digest(sizes), folder, folder.paths, equip)
 
 
-def configured(index: Index, account: Account, config: Config) -> Environment:
+def configured(index: Index, chat: ChatModels, config: Config) -> Environment:
     """`index`, searched by the retriever that `config` describes."""
-    retriever = open_retriever(index, config, account=account)
-    return retrieving(index, lambda _: retriever, *describe_retriever(index, config), config)
+    retriever = open_retriever(index, config, chat=chat)
+    search = config.search
+    first_stage = "BM25" if search.mode == "bm25" else f"{query_model(index, config)} ({search.mode})"
+    name = " + ".join([search.remote or first_stage, *search.extras])
+    return retrieving(index, lambda _: retriever, name, live_retriever_key(index, config), config)
 
 
 def retrieving(
@@ -80,13 +86,17 @@ def retrieving(
 ) -> Environment:
     agent, tokens = config.agent, TokenCounter(config.agent.tokenizer)
 
-    def equip(question: Question, scratch: Path) -> Kit:
-        retriever, visible = retriever_for(question), result_limit(level_of(config), config.levels)
+    def equip(question: Question, scratch: Path) -> EpisodeTools:
+        retriever, visible = retriever_for(question), result_limit(level_of(config.agent), config.levels)
         if agent.tools == "pull":
             pull = PullTool(retriever, index, workspace := Folder(scratch), agent.pull_documents)
-            return Kit([pull, *(tool(workspace, config.shell, visible) for tool in (grep_tool, read_tool))], workspace)
+            return EpisodeTools(
+                [pull, *(tool(workspace, config.shell, visible) for tool in (grep_tool, read_tool))], workspace
+            )
         search = SearchTool(retriever, config.eval.k, tokens, agent.snippet_tokens, DIALECTS[agent.dialect].show_hits)
-        return Kit([search, DocumentTool(index, agent.document_characters)] if agent.get_document else [search])
+        return EpisodeTools(
+            [search, DocumentTool(index, agent.document_characters)] if agent.get_document else [search]
+        )
 
     return Environment(name, identity, index, index.source_rows, equip)
 

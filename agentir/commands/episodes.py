@@ -1,21 +1,22 @@
-"""From logs and questions to episodes with evidence, split for training and testing."""
+"""From the logs and questions of a config to episodes, split for training and testing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentir.config import Config
 from agentir.errors import AgentIRError
-from agentir.evaluation.splits import hold_out, question_key
-from agentir.formats.join import QuestionBook
-from agentir.formats.logs.reader import LogReader
-from agentir.formats.matching import HitMatcher
-from agentir.formats.questions import read_questions
+from agentir.evaluation.comparison import has_mostly_gold, scorable
+from agentir.evaluation.splits import QuestionKeys, split
+from agentir.formats.episodes import JoinedLog, join_log, read_joined, read_log
+from agentir.formats.join import QuestionFinder, QuestionSet
+from agentir.formats.questions import add_judgements, read_qrels, read_questions, unrelated_judgements
 from agentir.index.index import Index
-from agentir.records import Document, Episode
-from agentir.synth.evidence import infer_evidence
-from agentir.util.progress import log, progress_bar
+from agentir.records import Document, Episode, Question
+from agentir.synth.evidence import with_evidence
+from agentir.util.progress import log
+from agentir.util.text import normalize
 
 
 @dataclass(frozen=True)
@@ -25,90 +26,92 @@ class Split:
     summary: dict[str, Any]
 
 
-def read_book(questions: str | None, qrels: str | None, documents: Sequence[Document]) -> QuestionBook | None:
-    if qrels and not questions:
+class Questions(NamedTuple):
+    """Either list is empty where the config names no file for it."""
+
+    train: list[Question]
+    test: list[Question]
+
+
+def read_all_questions(config: Config, corpus_ids: Container[str] | None) -> Questions:
+    """`test_questions` and `test_qrels` each default to the training file."""
+    test_source = config.test_questions or (config.questions if config.test_qrels else None)
+    if (config.qrels and not (config.questions or test_source)) or (config.test_qrels and not test_source):
         raise AgentIRError("Judgements need their questions. Give --questions too.")
-    return QuestionBook(read_questions(questions, qrels, {doc.source_id for doc in documents})) if questions else None
+    if not test_source:
+        return Questions(read_questions(config.questions, config.qrels, corpus_ids) if config.questions else [], [])
+    if config.test_qrels:
+        train = read_questions(config.questions, config.qrels, corpus_ids) if config.questions else []
+        test = read_questions(test_source, config.test_qrels, corpus_ids)
+        judged = read_qrels(config.test_qrels)
+        return Questions(train, [question for question in test if config.test_questions or question.id in judged])
+
+    train_by_id = _by_id(config.questions, corpus_ids)
+    test_by_id = _by_id(test_source, corpus_ids)
+    if config.qrels:
+        qrels = read_qrels(config.qrels, corpus_ids)
+        # Where both files use an id for different questions, its judgements are the training question's.
+        shared = {key for key in test_by_id if key not in train_by_id or train_by_id[key].text == test_by_id[key].text}
+        judges_train = add_judgements(train_by_id, qrels)
+        judges_test = add_judgements(test_by_id, {key: qrels[key] for key in shared & qrels.keys()})
+        if not (judges_train or judges_test):
+            raise unrelated_judgements(config.qrels, config.questions or test_source)
+    return Questions(list(train_by_id.values()), list(test_by_id.values()))
 
 
-def read_episodes(
-    logs: Sequence[str], books: Sequence[QuestionBook | None], documents: Sequence[Document], config: Config
-) -> tuple[list[Episode], dict[str, Any]]:
-    """Read logs, match their hits to the corpus, and join each episode to the first book that has its question."""
-    if not logs:
-        raise AgentIRError("There are no logs. Give --logs a file, a folder or a glob.")
-    reader, matcher, given = LogReader(logs, config.read), HitMatcher(documents), [book for book in books if book]
-    episodes, unjoined = [], 0
-    for trajectory in reader:
-        book = next((book for book in given if book.find(trajectory)), None)
-        unjoined += book is None
-        episodes.append((book or QuestionBook([])).join(matcher.match(trajectory)))
-    if given and unjoined == len(episodes):
-        raise AgentIRError(
-            f"No episode in {', '.join(logs)} is about one of the given questions. "
-            "Episodes join by question_id, or else by the question's text; check that the files belong together."
-        )
-    summary = reader.summary() | matcher.summary() | {"without_question": unjoined if given else 0}
-    if summary["match_rate"] is not None:
-        log.info(
-            "Read %d episodes; %.0f%% of their hits are in the corpus.", len(episodes), 100 * summary["match_rate"]
-        )
-    if not summary["with_reasoning"]:
-        log.warning("%s: no search has reasoning, so only the queries can be used.", ", ".join(logs))
-    return episodes, summary
+def read_logs(config: Config, documents: Sequence[Document]) -> JoinedLog:
+    """All of `logs`, for the commands that make no split."""
+    questions = read_all_questions(config, source_ids(documents)).train
+    return read_joined(config.logs, QuestionSet(questions) if questions else None, documents, config.read)
 
 
 def read_split(config: Config, documents: Sequence[Document]) -> Split:
     """Test on the test logs, else on the episodes of the test questions, else on a share of the questions."""
-    book = read_book(config.questions, config.qrels, documents)
-    test_book = read_book(config.test_questions, config.test_qrels, documents)
+    questions = read_all_questions(config, source_ids(documents))
+    train_set, test_set = (QuestionSet(each) if each else None for each in questions)
+    logs = read_log(config.logs, documents, config.read)
     summary: dict[str, Any] = {}
     if config.test_logs:
-        train, summary["logs"] = read_episodes(config.logs, [book], documents, config)
-        test, summary["test_logs"] = read_episodes(config.test_logs, [test_book or book], documents, config)
-    elif test_book:
-        train, summary["logs"] = read_episodes(config.logs, [test_book, book], documents, config)
-        test = [episode for episode in train if test_book.find(episode.trajectory)]
+        test_logs = read_log(config.test_logs, documents, config.read)
+        both = [*logs.trajectories, *test_logs.trajectories]
+        joined = join_log(logs, QuestionFinder([train_set], both))
+        joined_test = join_log(test_logs, QuestionFinder([test_set or train_set], both))
+        test = joined_test.episodes
+        summary["test_logs"] = joined_test.summary
+    elif test_set:
+        joined = join_log(logs, QuestionFinder([test_set, train_set], logs.trajectories))
+        test = [episode for episode, found in zip(joined.episodes, joined.found_in, strict=True) if found is test_set]
     else:
-        train, summary["logs"] = read_episodes(config.logs, [book], documents, config)
-        test = hold_out(train, _key, config.eval.test_share, f"test {config.seed}")[1]
+        joined = join_log(logs, QuestionFinder([train_set]))
+        test = split(joined.episodes, test_share=config.eval.test_share, seed=config.seed)[1]
 
-    tested = set(map(_key, test))
-    kept = [episode for episode in train if _key(episode) not in tested]
-    if config.test_logs and len(kept) < len(train):
-        log.warning("Left %d episode(s) out of training: their questions are in the test logs.", len(train) - len(kept))
-    questions = len(set(map(_key, kept)))
-    if questions < 2 or not test:
+    known = {normalize(question.text) for question in (*questions.train, *questions.test)}
+    keys = QuestionKeys((episode.trajectory for episode in joined.episodes + test), known if test_set else ())
+    tested = {keys(episode.trajectory) for episode in test}
+    train = [episode for episode in joined.episodes if keys(episode.trajectory) not in tested]
+    left_out = len(joined.episodes) - len(train)
+    if config.test_logs and left_out:
+        log.warning("Left %d episode(s) out of training: their questions are in the test logs.", left_out)
+    trained = len({keys(episode.trajectory) for episode in train})
+    if trained < 2 or not test:
         raise AgentIRError(
-            f"The logs leave {questions} question(s) for training and validation, and {len(tested)} for testing. "
+            f"The logs leave {trained} question(s) for training and validation, and {len(tested)} for testing. "
             "Give logs of at least three different questions, with none on both sides."
         )
-    summary |= {"train_episodes": len(kept), "train_questions": questions}
-    return Split(kept, test, summary)
+    sizes = {"train_episodes": len(train), "train_questions": trained, "test_questions": len(tested)}
+    return Split(train, test, {"logs": joined.summary, **summary, **sizes})
 
 
-def with_evidence(episodes: Sequence[Episode], index: Index, labels: str) -> list[Episode]:
-    """Infer evidence from the log wherever `labels` asks for it: `auto` does so only where there is no gold."""
-    labelled = []
-    with progress_bar("Finding evidence", len(episodes), "episodes") as bar:
-        for episode in episodes:
-            infer = labels == "log" or (labels == "auto" and not episode.evidence)
-            labelled.append(infer_evidence(episode, index) if infer else episode)
-            bar.update()
-    return labelled
-
-
-def scorable(episodes: Sequence[Episode], index: Index) -> tuple[list[Episode], dict[str, int]]:
-    """The episodes that can be scored, and a count by kind of evidence. Gold stands alone where most have it."""
-    mostly_gold = 2 * sum(bool(episode.evidence) for episode in episodes) >= len(episodes)
-    scored = [
-        episode for episode in with_evidence(episodes, index, "gold" if mostly_gold else "auto") if episode.evidence
-    ]
-    if not scored:
-        raise AgentIRError("No test episode has gold documents or shows any evidence. Give --questions with gold_ids.")
+def scored_episodes(episodes: Sequence[Episode], index: Index) -> tuple[list[Episode], dict[str, int]]:
+    """The episodes that can be scored, and a count by kind of evidence."""
+    scored = scorable(episodes if has_mostly_gold(episodes) else with_evidence(episodes, index))
     sources = Counter(episode.source for episode in scored)
     return scored, {"gold": sources["gold"], "log": sources["log"], "unscored": len(episodes) - len(scored)}
 
 
-def _key(episode: Episode) -> str:
-    return question_key(episode.trajectory)
+def source_ids(documents: Sequence[Document]) -> set[str]:
+    return {document.source_id for document in documents}
+
+
+def _by_id(source: str | None, corpus_ids: Container[str] | None) -> dict[str, Question]:
+    return {question.id: question for question in read_questions(source, None, corpus_ids)} if source else {}

@@ -4,31 +4,40 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agentir.commands.assembly import open_folder, open_retriever
-from agentir.commands.episodes import read_book, read_episodes, scorable
+from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, open_retriever
+from agentir.commands.episodes import read_logs, scored_episodes
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.evaluation.ranking import score_ranking
-from agentir.evaluation.replay import breakdown, by_agent, replay
+from agentir.evaluation.replay import replay
+from agentir.evaluation.summary import Scored
 from agentir.formats.questions import read_beir
-from agentir.retrievers.retrievers import DenseRetriever, HybridRetriever
 
 
-def evaluate(folder: Path, config: Config, beir: Path | None, split: str, skip_own_id: bool) -> dict[str, Any]:
-    if bool(beir) == bool(config.logs):
+def evaluate(folder: Path, given: Config, beir: Path | None, split: str, skip_own_id: bool) -> dict[str, Any]:
+    if bool(beir) == bool(given.logs):
         raise AgentIRError("Give either --logs, to replay episodes, or --beir, to score ranked lists.")
-    index, config = open_folder(folder, config)
+    index, config = open_folder(folder, given)
     described = {"mode": config.search.mode, "k": config.eval.k}
     if beir:
         questions, qrels = read_beir(beir, split, index.source_rows)
         return score_ranking(open_retriever(index, config), questions, qrels, config.eval.k, skip_own_id) | described
 
-    book = read_book(config.questions, config.qrels, index.documents)
-    episodes, logs = read_episodes(config.logs, [book], index.documents, config)
-    episodes, evidence = scorable(episodes, index)
-    retriever = open_retriever(index, config.changed({"search": {"skip_seen": False}}))  # that would skip logged hits
-    scores = replay(retriever, episodes, config.eval.k, config.search.skip_seen)
-    result = breakdown(episodes, scores, by_agent(episodes), config.seed) | {"skip_seen": config.search.skip_seen}
-    dense = retriever.dense if isinstance(retriever, HybridRetriever) else retriever
-    inputs = asdict(dense.counts) if isinstance(dense, DenseRetriever) else None
-    return result | described | {"evidence": evidence, "inputs": inputs, "logs": logs}
+    logs = read_logs(config, index.documents)
+    episodes, evidence = scored_episodes(logs.episodes, index)
+    encoder = load_query_encoder(index, config) if config.search.uses_encoder else None
+    skips_own = given.search.skip_seen  # the user's wish, whatever the run does when it serves
+    scores = replay(open_retriever(index, config, encoder), episodes, config.eval.k, skips_own)
+    inputs = None
+    if encoder:
+        requests = [request for episode in episodes for request in episode.requests]
+        inputs = asdict(encoder.count_cuts(requests, load_learned(index, config).recipe.mix.fullest_context))
+    summary = Scored(episodes, scores, config.seed).breakdown()
+    return {
+        **summary,
+        "skip_seen": skips_own,
+        **described,
+        "evidence": evidence,
+        "inputs": inputs,
+        "logs": logs.summary,
+    }

@@ -1,5 +1,6 @@
 """`agentir index` and `agentir export-vectors`."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from agentir.commands.assembly import open_folder
-from agentir.commands.corpus import Corpus
+from agentir.commands.assembly import load_learned, open_folder
+from agentir.commands.corpus import Corpus, passages_of, with_index_settings
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
+from agentir.index.stored import MANIFEST_FILE
 from agentir.records import Document
+from agentir.retrievers.document_side import attach
 from agentir.util.outputs import check_output_file, check_output_folder
 from agentir.util.storage import atomic_file
 
@@ -25,14 +28,16 @@ def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[s
     if not (config.corpus or delete):
         raise AgentIRError("Give a corpus, or --delete to remove documents from an index.")
     with suppress(AgentIRError):
-        earlier = Index(out)
+        earlier = Index.open(out)
         same_model = config.model is None or Path(config.model).resolve() == Path(earlier.model).resolve()
-        config = config.with_defaults(earlier.settings if same_model else earlier.corpus_settings)
-    if delete or (add and out.is_dir() and any(out.iterdir())):
+        config = with_index_settings(config, earlier, with_model=same_model)
+    if delete or (add and (out / MANIFEST_FILE).exists()):
         if config.vectors.file:
             raise AgentIRError("--vectors needs the whole corpus, so it cannot go with --add or --delete.")
-        if unknown := next((key for key in delete if key not in Index(out).source_rows), None) if delete else None:
-            raise AgentIRError(f"{out} has no document '{unknown}'. Give --delete the id of a whole document.")
+        known = Index.open(out).source_rows
+        for key in delete:
+            if key not in known:
+                raise AgentIRError(f"{out} has no document '{key}'. Give --delete the id of a whole document.")
         corpus = Corpus(config, documents=lambda: _edited(out, config, delete))
     else:
         corpus = Corpus(config)
@@ -42,10 +47,10 @@ def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[s
 
 def _edited(out: Path, config: Config, delete: Sequence[str]) -> Iterator[Document]:
     """The index's documents with the changes. They are read under the writer's lock, so no other edit is lost."""
-    index, given = Index(out), Corpus(config).documents if config.corpus else []
+    given = Corpus(config).documents if config.corpus else []
     gone = {*delete, *(document.source_id for document in given)}
     taken = {document.id for document in given}
-    for document in index.documents:
+    for document in passages_of(Index.open(out), config.passages):
         if document.source_id not in gone:
             if document.id in taken:
                 raise AgentIRError(f"The index already has the id '{document.id}'. Rename the new document.")
@@ -54,22 +59,30 @@ def _edited(out: Path, config: Config, delete: Sequence[str]) -> Iterator[Docume
 
 
 def export_vectors(folder: Path, out: Path, force: bool) -> dict[str, Any]:
+    """A run's vectors have its offsets, so any vector database searches them as dense mode does."""
     import pyarrow
     import pyarrow.parquet
 
     check_output_file(out, own_format=None, force=force)
-    index = open_folder(folder, Config())[0]
-    count, dimension, encoding = index.manifest.count, index.manifest.dimension, index.manifest.encoding
+    index, config = open_folder(folder, Config())
+    side = attach(index, load_learned(index, config).documents) if config.model else None
+    dimension = index.parts.dimension
+    encoding = index.stored.manifest.encoding
     names = ("id", "title", "text", "parent")
+    texts = [(name, pyarrow.string()) for name in names]
     schema = pyarrow.schema(
-        [*((name, pyarrow.string()) for name in names), ("vector", pyarrow.list_(pyarrow.float32(), dimension))],
+        [*texts, ("vector", pyarrow.list_(pyarrow.float32(), dimension)), ("metadata", pyarrow.string())],
         metadata={"format": "agentir.vectors.v1", "model": encoding.model, "fingerprint": encoding.fingerprint},
     )
     with atomic_file(out) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
-        for start in range(0, count, _ROWS_PER_GROUP):
+        for start in range(0, len(index), _ROWS_PER_GROUP):
             documents = index.documents[start : start + _ROWS_PER_GROUP]
-            vectors = index.stored_vectors.read(np.arange(start, start + len(documents)))
+            rows = np.arange(start, start + len(documents))
+            vectors = index.parts.read_vectors(rows)
+            if side:
+                vectors = side.with_offsets(rows, vectors)
             columns = [[getattr(document, name) for document in documents] for name in names]
             columns.append(pyarrow.FixedSizeListArray.from_arrays(vectors.ravel(), dimension))
+            columns.append([json.dumps(document.metadata, ensure_ascii=False) for document in documents])
             writer.write_table(pyarrow.table(columns, schema=schema))
-    return {"documents": count, "dimension": dimension, "path": str(out)}
+    return {"documents": len(index), "dimension": dimension, "path": str(out)}

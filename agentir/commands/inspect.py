@@ -3,22 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agentir.commands.assembly import encoder_context, load_encoder, load_query_encoder, open_folder, open_retriever
+from agentir.commands.assembly import load_encoder, load_learned, load_query_encoder, open_folder, open_retriever
 from agentir.config import Config
+from agentir.encoders.base import TextEncoder
 from agentir.errors import AgentIRError
-from agentir.formats.join import QuestionBook
+from agentir.formats.join import QuestionFinder, QuestionSet, join
 from agentir.formats.logs.reader import LogReader
 from agentir.formats.matching import HitMatcher
 from agentir.formats.questions import read_questions
 from agentir.index.index import Index
-from agentir.records import Episode, Hit, Step, Trajectory
-from agentir.settings import Context
+from agentir.records import Episode, Hit, SearchRequest, Step, Trajectory
+from agentir.retrievers.mix import Mix, weighted_inputs
+from agentir.retrievers.recipe import Learned, training_context
 from agentir.util.text import normalize
-
-if TYPE_CHECKING:
-    from agentir.encoders.local import LocalEncoder
 
 
 def inspect(config: Config, wanted: str | None) -> dict[str, Any]:
@@ -29,13 +28,14 @@ def inspect(config: Config, wanted: str | None) -> dict[str, Any]:
     reader = LogReader(config.logs, config.read)
     trajectory, flags = _choose(reader, wanted)
     known_ids = index.source_rows if index else None
-    book = QuestionBook(read_questions(config.questions, config.qrels, known_ids) if config.questions else [])
-    episode = book.join(HitMatcher(index.documents).match(trajectory) if index else trajectory)
+    questions = QuestionSet(read_questions(config.questions, config.qrels, known_ids)) if config.questions else None
+    question, _ = QuestionFinder([questions]).find(trajectory) or (None, None)
+    episode = join(HitMatcher(index.documents).match(trajectory) if index else trajectory, question)
 
     encoder = load_query_encoder(index, config) if index else load_encoder(config)
-    context = encoder_context(encoder, config)
+    mix = _mix(index, encoder, config)
     steps = [
-        _describe_step(episode, position, encoder, context) | {"flags": found}
+        _describe_step(episode, position, encoder, mix) | {"flags": found}
         for position, found in enumerate(step_flags(trajectory.steps))
     ]
     if index:
@@ -51,6 +51,15 @@ def inspect(config: Config, wanted: str | None) -> dict[str, Any]:
     }
     summary = reader.summary()
     return {"log": summary, "flags": flags | {"no_reasoning": not summary["with_reasoning"]}, "episode": shown}
+
+
+def _mix(index: Index | None, encoder: TextEncoder, config: Config) -> Mix:
+    """What search would send. With nothing to search and no tuned model, it is what a trainer would be given."""
+    if index:
+        return load_learned(index, config).recipe.mix
+    if encoder.card:
+        return Learned.load(encoder.name).reading(config.encoder.context).recipe.mix
+    return Mix.of(training_context(None, config.encoder.context))
 
 
 def step_flags(steps: Sequence[Step]) -> list[dict[str, int]]:
@@ -79,7 +88,7 @@ def _choose(reader: LogReader, wanted: str | None) -> tuple[Trajectory, dict[str
     return chosen, dict(episodes_flagged)
 
 
-def _describe_step(episode: Episode, position: int, encoder: "LocalEncoder", context: Context) -> dict[str, Any]:
+def _describe_step(episode: Episode, position: int, encoder: TextEncoder, mix: Mix) -> dict[str, Any]:
     step = episode.trajectory.steps[position]
     described = {
         "step": position + 1,
@@ -91,24 +100,28 @@ def _describe_step(episode: Episode, position: int, encoder: "LocalEncoder", con
     }
     if not step.is_search:
         return described
-    rendered = encoder.render(episode.trajectory.request(position), context)
+    request = episode.trajectory.request(position)
+    parts = [
+        (encoder.render(read, context), weight)
+        for read, context, weight in weighted_inputs(request, mix.weights_for(request))
+    ]
+    inputs = [{"text": encoder.prefixes["query"] + rendered.text, "weight": weight} for rendered, weight in parts]
     return described | {
-        "encoder_input": encoder.prefixes["query"] + rendered.text,
-        "cut_reasoning": rendered.cut_reasoning,
-        "query_cut": rendered.query_overflows,
+        "encoder_input": inputs[0]["text"],
+        "encoder_inputs": inputs,
+        "cut_reasoning": max((rendered.cut_reasoning for rendered, _ in parts), key=len),
+        "query_cut": encoder.render(request, "query").query_overflows,
     }
 
 
 def _add_hits(
-    steps: list[dict[str, Any]], episode: Episode, index: Index, encoder: "LocalEncoder", config: Config
+    steps: list[dict[str, Any]], episode: Episode, index: Index, encoder: TextEncoder, config: Config
 ) -> None:
-    positions = episode.trajectory.search_positions()
-    requests = [episode.trajectory.request(position) for position in positions]
-    own = encoder_context(encoder, config)
-    for name, context in (("with_reasoning", "reasoning" if own == "query" else own), ("without_reasoning", "query")):
-        chosen = config.changed({"encoder": {"context": context}})
-        results = open_retriever(index, chosen, encoder).search(requests, k=config.eval.k)
-        for position, hits in zip(positions, results, strict=True):
+    retriever = open_retriever(index, config, encoder)
+    bare = [SearchRequest(request.query, history=request.history) for request in episode.requests]
+    for name, requests in (("with_reasoning", episode.requests), ("without_reasoning", bare)):
+        results = retriever.search(requests, k=config.eval.k)
+        for position, hits in zip(episode.trajectory.search_positions(), results, strict=True):
             steps[position][name] = _marked(hits, episode)
 
 

@@ -7,23 +7,23 @@ from typing import Any
 
 from agentir.agent.store import Rollout
 from agentir.commands.agent import compare_runs, live_run
+from agentir.commands.assembly import open_folder
+from agentir.commands.chat import ChatModels
 from agentir.commands.corpus import Base
 from agentir.commands.environments import retrieving
-from agentir.commands.episodes import Split, read_episodes
+from agentir.commands.episodes import Split, read_all_questions, source_ids
+from agentir.commands.keys import live_oracle_key
 from agentir.commands.rollouts import LiveRun, check_complete, check_live_settings
-from agentir.commands.synth import save_labels
-from agentir.commands.train import INDEX, MODEL, encoder_inputs
+from agentir.commands.synth import make_oracle, save_labels
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.evaluation.splits import hold_out
-from agentir.formats.join import QuestionBook
-from agentir.formats.questions import read_questions
-from agentir.index.index import Index
-from agentir.llm.account import Account
+from agentir.formats.episodes import read_joined
+from agentir.formats.join import QuestionSet
 from agentir.records import Document, Example, Question
-from agentir.retrievers.retrievers import DenseRetriever
+from agentir.retrievers.dense import Dense
+from agentir.synth.labels import Labelled, oracle_name
 from agentir.synth.live import OracleRetriever
-from agentir.synth.oracles import make_oracle
 from agentir.util.progress import log
 from agentir.util.text import normalize
 
@@ -42,53 +42,54 @@ class LiveSynthesis:
             raise AgentIRError(
                 "A live run labels searches. For other tools, use `agentir agent`, and give its folder as --logs."
             )
-        self._config, self._out, self._folders = config, out, dict[str, Path]()
-        self._train, self._test = _split_questions(config, {document.source_id for document in documents})
+        self._config = config
+        self._out = out
+        self._folders: dict[str, Path] = {}
+        self._train, self._test = _split_questions(config, source_ids(documents))
+        self.sizes = len(self._train), len(self._test)
 
-    def play(self, base: Base, account: Account) -> tuple[Split, dict[str, Any]]:
+    def play(self, base: Base, chat: ChatModels, rows: Path) -> tuple[Split, dict[str, Any]]:
         """Label the training questions' episodes, and run the test questions with the untrained retriever."""
-        examples, skipped = self._examples(base, account)
-        labels = save_labels(examples, skipped, self._out / "rows.jsonl")
-        self._run("untrained", live_run(base.index, account), self._test)
-        summary: dict[str, Any] = {"train_episodes": len(self._train), "train_questions": len(self._train)}
-        documents = base.index.documents
-        train, summary["logs"] = read_episodes(
-            [str(self._folders["training"])], [QuestionBook(self._train)], documents, self._config
+        labels = save_labels(self._labelled(base, chat), rows)
+        self._run("untrained", live_run(base.index, chat), self._test)
+        train, test = (
+            read_joined([self._folders[name]], QuestionSet(questions), base.index.documents, self._config.read)
+            for name, questions in (("training", self._train), ("untrained", self._test))
         )
-        test, summary["test_logs"] = read_episodes(
-            [str(self._folders["untrained"])], [QuestionBook(self._test)], documents, self._config
-        )
-        return Split(train, test, summary), labels
+        sizes = {
+            "train_episodes": len(self._train),
+            "train_questions": len(self._train),
+            "test_questions": len(self._test),
+        }
+        return Split(train.episodes, test.episodes, sizes | {"logs": train.summary, "test_logs": test.summary}), labels
 
-    def compare(self, account: Account) -> dict[str, Any]:
-        """Run the test questions again with the tuned retriever. A remote one can only be the baseline."""
-        search = self._config.search.model_copy(update={"remote": None})
-        tuned = self._config.model_copy(update={"model": str(self._out / MODEL), "search": search})
-        self._run("tuned", live_run(Index(self._out / INDEX), account, tuned), self._test)
+    def compare(self, chat: ChatModels) -> dict[str, Any]:
+        """Run the test questions again with the saved retriever. A remote one can only be the baseline."""
+        given = self._config.model_dump(exclude_unset=True, exclude={"model": True, "search": {"remote"}})
+        index, saved = open_folder(self._out, Config.parse(given))
+        self._run("tuned", live_run(index, chat, saved), self._test)
         folders = {name: folder.relative_to(self._out).as_posix() for name, folder in self._folders.items()}
         return compare_runs(self._folders["untrained"], self._folders["tuned"]) | {"folders": folders}
 
-    def _examples(self, base: Base, account: Account) -> tuple[list[Example], Counter[str]]:
-        config, first_stage = self._config, DenseRetriever(base.index, base.encoder, "query", cache={})
-        oracle = make_oracle(first_stage, account)
-        identity = [
-            encoder_inputs(base, config),
-            config.synth.model_dump(exclude={"correct_only"}, exclude_defaults=True),
-            config.helper_identity(),
-        ]
+    def _labelled(self, base: Base, chat: ChatModels) -> Labelled:
+        config = self._config
+        first_stage = Dense(base.index, "query", encoder=base.encoder)
+        oracle = make_oracle(first_stage, chat)
+        identity = live_oracle_key(base.index, base.encoder, config)
 
         def retriever_for(question: Question) -> OracleRetriever:
             return OracleRetriever(question, base.index, first_stage, oracle, config.synth)
 
-        run = LiveRun(retrieving(base.index, retriever_for, f"{oracle.name} oracle", identity, config), account)
-        examples, skipped = [], Counter[str]()
+        run = LiveRun(retrieving(base.index, retriever_for, f"{oracle_name(oracle)} oracle", identity, config), chat)
+        examples: list[Example] = []
+        skipped: Counter[str] = Counter()
         for rollout in self._run("training", run, self._train):
             skipped.update(rollout.skipped_labels)
             if rollout.trajectory.correct or not config.synth.correct_only:
                 examples += [label.example(rollout.trajectory, rollout.question.gold_ids) for label in rollout.labels]
             else:
                 skipped["wrong_answer"] += len(rollout.labels)
-        return examples, +skipped
+        return Labelled(examples, +skipped)
 
     def _run(self, name: str, run: LiveRun, questions: Sequence[Question]) -> list[Rollout]:
         self._folders[name] = folder = self._out / "live" / f"{name}-{run.setup_key}"
@@ -101,10 +102,8 @@ class LiveSynthesis:
 def _split_questions(config: Config, corpus_ids: set[str]) -> tuple[list[Question], list[Question]]:
     if not config.questions or config.test_logs:
         raise AgentIRError("A live run takes --questions, and optionally --test-questions, in place of logs.")
-    questions = read_questions(config.questions, config.qrels, corpus_ids)[: config.agent.limit]
-    if config.test_questions:
-        test = read_questions(config.test_questions, config.test_qrels, corpus_ids)[: config.agent.limit]
-    else:
+    questions, test = (each[: config.agent.limit] for each in read_all_questions(config, corpus_ids))
+    if not test:
         test = hold_out(questions, lambda q: normalize(q.text), config.eval.test_share, f"test {config.seed}")[1]
     tested = {normalize(question.text) for question in test}
     train = [question for question in questions if normalize(question.text) not in tested]

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from agentir.agent import harness
 from agentir.agent.store import Rollout, RolloutStore
+from agentir.commands.chat import ChatModels
 from agentir.commands.environments import Environment
-from agentir.commands.player import Player
+from agentir.commands.episode_runner import EpisodeRunner
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.evaluation.answers import JUDGE_PROMPT, exact_match, judge
 from agentir.evaluation.coverage import binary_ndcg
 from agentir.evaluation.live import QuestionScore, score_episode, summarize_scores
 from agentir.formats.logs.reader import TRAJECTORIES_FILE, write_trajectories
-from agentir.llm.account import Account, Asker
 from agentir.records import Question
 from agentir.util.outputs import claim_folder
 from agentir.util.progress import log, progress_bar
@@ -47,9 +47,11 @@ def check_complete(rollouts: Sequence[Rollout], summary: dict[str, Any]) -> None
 
 
 class LiveRun:
-    def __init__(self, environment: Environment, account: Account, config: Config | None = None) -> None:
-        self._environment, self._account, self._config = environment, account, config or account.config
-        self._player = Player(environment, account, self._config)
+    def __init__(self, environment: Environment, chat: ChatModels, config: Config | None = None) -> None:
+        self._environment = environment
+        self._chat = chat
+        self._config = config or chat.config
+        self._runner = EpisodeRunner(environment, chat, self._config)
 
     def run(self, questions: Sequence[Question], out: Path) -> tuple[list[Rollout], dict[str, Any]]:
         with claim_folder(out, "rollout"):
@@ -60,9 +62,8 @@ class LiveRun:
             summary = self._summary(rollouts, unjudged)
             write_trajectories(out / TRAJECTORIES_FILE, (rollout.trajectory for rollout in rollouts))
             write_json(out / SUMMARY_FILE, summary)
-        for status, error in {
-            rollout.trajectory.status: rollout.error for rollout in rollouts if rollout.error
-        }.items():
+        errors = {rollout.trajectory.status: rollout.error for rollout in rollouts if rollout.error}
+        for status, error in errors.items():
             log.warning("%d episode(s) ended as %s and count as wrong. %s", summary["statuses"][status], status, error)
         return rollouts, summary
 
@@ -79,7 +80,7 @@ class LiveRun:
 
     def _play(self, questions: Sequence[Question], store: RolloutStore) -> None:
         def play(question: Question) -> None:
-            rollout = self._player.play(question, store)
+            rollout = self._runner.play(question, store)
             if rollout.trajectory.status != "interrupted":
                 store.save(rollout)
 
@@ -88,21 +89,21 @@ class LiveRun:
                 for _ in in_threads(play, questions, self._config.agent.concurrency, ordered=False):
                     bar.update()
         finally:
-            self._player.stop.set()
+            self._runner.stop.set()
 
     def _mark(self, loaded: Sequence[tuple[Question, Rollout | None]]) -> tuple[list[Rollout], int]:
         """Mark against today's answers and judge, so that changing either needs no new episodes."""
-        asker = Asker(self._account, "judge") if _has_judge(self._config) else None
+        prompter = self._chat.prompter("judge") if _has_judge(self._config) else None
 
         def verdict(rollout: Rollout) -> bool | None:
             if rollout.trajectory.status != "completed" or not rollout.question.answers:
                 return False
-            if asker:
-                return judge(asker, rollout.question, rollout.trajectory.conclusion.rpartition("</think>")[2])
+            if prompter:
+                return judge(prompter, rollout.question, rollout.trajectory.conclusion.rpartition("</think>")[2])
             return exact_match(rollout.trajectory.answer, rollout.question.answers)
 
         rollouts = [replace(rollout, question=question) for question, rollout in loaded if rollout]
-        verdicts = list(in_threads(verdict, rollouts, self._config.agent.concurrency if asker else 1))
+        verdicts = list(in_threads(verdict, rollouts, self._config.agent.concurrency if prompter else 1))
         marked = []
         for rollout, correct in zip(rollouts, verdicts, strict=True):
             answers = rollout.question.answers
@@ -114,7 +115,7 @@ class LiveRun:
 
     def _score(self, rollout: Rollout) -> QuestionScore:
         question, segment = rollout.question, self._config.eval.segment_characters
-        score = score_episode(question, rollout.trajectory, self._environment.library, segment)
+        score = score_episode(question, rollout.trajectory, self._environment.documents, segment)
         is_ranked = rollout.ranking is not None and question.gold_ids
         ndcg = binary_ndcg(rollout.ranking or [], question.gold_ids, question.id) if is_ranked else None
         return replace(
@@ -132,11 +133,11 @@ class LiveRun:
             }
         return {
             "format": SUMMARY_FORMAT,
-            "llm": self._player.agent_name,
+            "llm": self._runner.agent_name,
             "tools": "command" if self._config.agent.command else self._config.agent.tools,
             "retriever": self._environment.name,
             **summarize_scores(scores),
-            "usage": self._account.summary(),
+            "usage": self._chat.meter.summary(),
             "judge": judged_by,
             "config": self._config.model_dump(),
             "per_question": msgspec.to_builtins(scores),

@@ -5,62 +5,68 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from agentir.commands.compare import compare
-from agentir.commands.corpus import Corpus
-from agentir.commands.episodes import read_split, scorable
+import msgspec
+
+from agentir.commands import keys
+from agentir.commands.chat import ChatModels
+from agentir.commands.contenders import Contenders
+from agentir.commands.corpus import Base, Corpus
+from agentir.commands.episodes import read_split, scored_episodes
 from agentir.commands.live_synth import LiveSynthesis, with_live_defaults
+from agentir.commands.run_evaluation import evaluate_run
 from agentir.commands.stages import Stages
 from agentir.commands.synth import check_labellable, write_labels
-from agentir.commands.train import (
-    MODEL,
-    SplitRows,
-    build_base,
-    encoder_inputs,
-    load_base_encoder,
-    on_first_process,
-    tune,
-)
+from agentir.commands.train import build_base, finish_run, load_base_encoder, make_run, on_first_process
 from agentir.config import Config
 from agentir.formats.rows import RowSource
-from agentir.llm.account import Account
+from agentir.records import Episode
 from agentir.report.files import write_report
 from agentir.report.verdict import caveats, verdict
-from agentir.util.outputs import check_output_folder, claim_folder
+from agentir.retrievers.tuned import MODEL, VARIANTS
+from agentir.training.data_size import too_little_data
+from agentir.training.rows import SplitRows
+from agentir.training.summary import FitSummary
+from agentir.util.outputs import REPORT_FILES, check_output_folder, claim_folder
 from agentir.util.progress import log
-from agentir.util.storage import tree_digest, value_digest
+from agentir.util.storage import stream_digest, tree_digest
 
 _INPUTS = {"logs", "corpus", "questions", "qrels", "test_logs", "test_questions", "test_qrels", "index"}
+_ROWS_FILE = "rows.jsonl"
 
 
 @on_first_process
 def run(config: Config, out: Path) -> dict[str, Any]:
     started = time.monotonic()
     check_output_folder(out, "run")
-    if is_demo := has_no_inputs(config):
+    is_demo = has_no_inputs(config)
+    if is_demo:
         config = with_demo_inputs(config, with_logs=not config.llm.url)
     is_live = bool(config.llm.url and not config.logs)
     corpus = Corpus(with_live_defaults(config) if is_live else config)
-    config, live = corpus.config, None
-    if is_live:
-        live = LiveSynthesis(config, corpus.documents, out)
+    config = corpus.config
+    live = LiveSynthesis(config, corpus.documents, out) if is_live else None
+    if live:
+        data_notes = too_little_data(*live.sizes)
     else:
         split = read_split(config, corpus.documents)
         check_labellable(split.train, config)
+        data_notes = too_little_data(split.summary["train_questions"], split.summary["test_questions"])
     encoder = load_base_encoder(corpus, out)
+    for note in data_notes:
+        log.warning(note)
 
     with claim_folder(out, "run"):
-        stages, account, base = Stages(out), Account(config, out), build_base(corpus, encoder, out)
-        base_inputs, rows = [encoder_inputs(base, config), config.helper_identity()], out / "rows.jsonl"
+        stages = Stages(out)
+        chat = ChatModels(config, out)
+        base = build_base(corpus, encoder, out)
         if live:
-            split, labels = live.play(base, account)
-        test, evidence = scorable(split.test, base.index)
+            split, labels = live.play(base, chat, out / _ROWS_FILE)
+        test, evidence = scored_episodes(split.test, base.index)
         if not live:
-            inputs = [base_inputs, [value_digest(episode) for episode in split.train], config.synth.model_dump()]
-            labels = stages.run("labelling", inputs, rows, lambda: write_labels(split.train, base, account, rows))
-        training = tune(SplitRows(RowSource(str(rows)), config), base, config, out, stages)
-        scoring = config.model_dump(include={"search", "eval", "seed"})
-        inputs = [base_inputs, [value_digest(episode) for episode in test], tree_digest(out / MODEL), scoring]
-        comparison = stages.run("evaluation", inputs, None, lambda: compare(test, base.index, out, account))
+            labels = _label(split.train, base, chat, out / _ROWS_FILE, stages)
+        rows = SplitRows(RowSource(str(out / _ROWS_FILE)), config.train, config.seed)
+        training = make_run(rows, base, config, out, stages, with_variants=True)
+        finish_run(out, config, quoting=REPORT_FILES)
         facts = {
             "k": config.eval.k,
             "demo": is_demo,
@@ -70,18 +76,39 @@ def run(config: Config, out: Path) -> dict[str, Any]:
             "index": base.summary,
             "labels": labels,
             "training": training,
-            **comparison,
-            "live": live.compare(account) if live else None,
-            "usage": account.summary(),
+            **_evaluate(test, rows, msgspec.convert(training, FitSummary), base, chat, out, stages),
+            "live": live.compare(chat) if live else None,
+            "usage": chat.meter.summary(),
             "episode_ids": [episode.trajectory.id for episode in test],
             "skipped_stages": stages.skipped,
             "config": config.model_dump(),
             "agentir": metadata.version("agentir"),
             "seconds": round(time.monotonic() - started, 1),
         }
-        report = {"format": "agentir.report.v1", **verdict(facts), "caveats": caveats(facts), **facts}
+        notes = [*data_notes, *caveats(facts)]
+        report = {"format": "agentir.report.v1", **verdict(facts)._asdict(), "caveats": notes, **facts}
         write_report(out, report)
     return report
+
+
+def _label(episodes: list[Episode], base: Base, chat: ChatModels, rows: Path, stages: Stages) -> dict[str, Any]:
+    key = keys.labels_key(keys.base_key(base.index, base.encoder), stream_digest(episodes), chat.config)
+    return stages.run("labelling", key, [rows], lambda: write_labels(episodes, base, chat, rows))
+
+
+def _evaluate(
+    test: list[Episode], rows: SplitRows, training: FitSummary, base: Base, chat: ChatModels, out: Path, stages: Stages
+) -> dict[str, Any]:
+    trained_on = {key for row in rows.all for key in row.relevant}
+
+    def work() -> dict[str, Any]:
+        has_questions = any(episode.trajectory.question for episode in test)
+        contenders = Contenders(base, out, training, chat, has_questions)
+        return evaluate_run(contenders, test, trained_on, base.index, chat.config)
+
+    retrievers = [keys.base_key(base.index, base.encoder), tree_digest(out / MODEL), tree_digest(out / VARIANTS)]
+    key = keys.scoring_key(retrievers, [stream_digest(test), sorted(trained_on)], chat.config)
+    return stages.run("evaluation", key, [], work)
 
 
 def has_no_inputs(config: Config) -> bool:
@@ -91,7 +118,5 @@ def has_no_inputs(config: Config) -> bool:
 def with_demo_inputs(config: Config, with_logs: bool) -> Config:
     log.info("No inputs were given, so this is the demo, on generated data.")
     folder = resources.files("agentir") / "demo"
-    inputs = {name: str(folder / f"{name}.jsonl") for name in ("corpus", "questions")}
-    if with_logs:
-        inputs["logs"] = str(folder / "logs.jsonl")
-    return Config.model_validate(config.model_dump(exclude_unset=True) | inputs)
+    names = ["corpus", "questions", "logs"] if with_logs else ["corpus", "questions"]
+    return config.changed({name: str(folder / f"{name}.jsonl") for name in names})

@@ -1,18 +1,17 @@
 """Lets a rerun skip the stages whose inputs and outputs have not changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from agentir.commands import keys
 from agentir.errors import AgentIRError
 from agentir.util.progress import log
 from agentir.util.storage import read_stored, tree_digest, value_digest, write_json
-
-# Raise this when a change to the code alters what a stage produces.
-_METHOD_VERSION = 2
 
 
 class _Stage(Struct):
@@ -25,28 +24,31 @@ class _Ledger(Struct, tag_field="format", tag="agentir.stages.v1"):
     stages: dict[str, _Stage]
 
 
-def stage_key(inputs: Any) -> str:
-    return value_digest([_METHOD_VERSION, inputs])
-
-
 class Stages:
     def __init__(self, folder: Path) -> None:
-        self._path, self._ledger = folder / "stages.json", _Ledger({})
+        self._path = folder / "stages.json"
+        self._ledger = _Ledger({})
         self.skipped: list[str] = []
         with suppress(AgentIRError):  # with no ledger, everything is simply done again
             self._ledger = read_stored(self._path, _Ledger)
 
-    def run(self, name: str, inputs: Any, output: Path | None, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        key, done = stage_key(inputs), self._ledger.stages.get(name)
-        if done and done.inputs == key and done.output == _digest(output):
+    def run(self, name: str, key: Any, outputs: Sequence[Path], work: Callable[[], Any]) -> dict[str, Any]:
+        """Give the stage's result as JSON would hold it."""
+        inputs = keys.digest(key)
+        done = self._ledger.stages.get(name)
+        if done and done.inputs == inputs and done.output == _digest(outputs):
             log.info("Skipping %s: nothing that it depends on has changed.", name)
             self.skipped.append(name)
             return done.result
-        result = work()
-        self._ledger.stages[name] = _Stage(key, _digest(output), result)
+        result = msgspec.to_builtins(work())
+        self._ledger.stages[name] = _Stage(inputs, _digest(outputs), result)
         write_json(self._path, self._ledger)
         return result
 
+    def forget(self, name: str) -> None:
+        if self._ledger.stages.pop(name, None):
+            write_json(self._path, self._ledger)
 
-def _digest(output: Path | None) -> str | None:
-    return tree_digest(output) if output and output.exists() else None
+
+def _digest(outputs: Sequence[Path]) -> str:
+    return value_digest([tree_digest(output) if output.exists() else None for output in outputs])

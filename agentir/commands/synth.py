@@ -5,29 +5,30 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from agentir.commands.assembly import cross_encoder, listwise_scorer
+from agentir.commands.chat import ChatModels
 from agentir.commands.corpus import Base, Corpus
-from agentir.commands.episodes import read_book, read_episodes, with_evidence
+from agentir.commands.episodes import read_logs
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.formats.rows import ROWS_FORMAT, write_rows
-from agentir.llm.account import Account
-from agentir.records import Episode, Example
-from agentir.retrievers.retrievers import DenseRetriever
-from agentir.synth.labels import label_steps
-from agentir.synth.oracles import make_oracle
+from agentir.protocols import Oracle
+from agentir.records import Episode
+from agentir.retrievers.dense import Dense
+from agentir.synth.labels import Labelled, label_steps
+from agentir.synth.oracles import ListwiseOracle, LocalOracle, ScorerOracle
 from agentir.util.outputs import check_output_file
 
 
 def synthesize(config: Config, out: Path, force: bool) -> dict[str, Any]:
     check_output_file(out, own_format=ROWS_FORMAT, force=force)
     corpus = Corpus(config)
-    book = read_book(config.questions, config.qrels, corpus.documents)
-    episodes, logs = read_episodes(config.logs, [book], corpus.documents, config)
-    check_labellable(episodes, config)
+    logs = read_logs(config, corpus.documents)
+    check_labellable(logs.episodes, config)
     base = corpus.open_or_build(out.with_name(f"{out.name}.index"), corpus.load_encoder())
-    account = Account(config, out.with_name(f"{out.name}.llm"))
-    labels = write_labels(episodes, base, account, out)
-    return labels | {"logs": logs, "index": str(base.index.path), "usage": account.summary()}
+    chat = ChatModels(config, out.with_name(f"{out.name}.llm"))
+    labels = write_labels(logs.episodes, base, chat, out)
+    return labels | {"logs": logs.summary, "index": str(base.index.stored.path), "usage": chat.meter.summary()}
 
 
 def check_labellable(episodes: Sequence[Episode], config: Config) -> None:
@@ -39,16 +40,22 @@ def check_labellable(episodes: Sequence[Episode], config: Config) -> None:
         raise AgentIRError("synth.correct_only is on, and no episode is marked correct. Turn it off.")
 
 
-def write_labels(episodes: Sequence[Episode], base: Base, account: Account, out: Path) -> dict[str, Any]:
-    config, retriever = account.config.synth, DenseRetriever(base.index, base.encoder, "query", cache={})
-    episodes = with_evidence(episodes, base.index, config.labels)
-    return save_labels(*label_steps(episodes, base.index, retriever, make_oracle(retriever, account), config), out)
+def make_oracle(dense: Dense, chat: ChatModels) -> Oracle:
+    config = chat.config
+    if config.synth.oracle == "llm":
+        return ListwiseOracle(listwise_scorer(chat), config.agent.concurrency)
+    if config.synth.oracle == "cross-encoder":
+        return ScorerOracle(cross_encoder(config), "cross-encoder")
+    return LocalOracle(dense)
 
 
-def save_labels(examples: Sequence[Example], skipped: Counter[str], out: Path) -> dict[str, Any]:
-    if not examples:
-        reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.items()) or "there were none"
-        raise AgentIRError(f"No search could be labelled ({reasons}). docs/method.md explains each reason.")
+def write_labels(episodes: Sequence[Episode], base: Base, chat: ChatModels, out: Path) -> dict[str, Any]:
+    dense = Dense(base.index, "query", encoder=base.encoder)
+    return save_labels(label_steps(episodes, dense, make_oracle(dense, chat), chat.config.synth), out)
+
+
+def save_labels(labelled: Labelled, out: Path) -> dict[str, Any]:
+    examples = labelled.checked_examples()
     write_rows(out, examples)
     sources = Counter(example.source for example in examples)
-    return {"rows": len(examples), "skipped": dict(skipped), "sources": dict(sources)}
+    return {"rows": len(examples), "skipped": dict(labelled.skipped), "sources": dict(sources)}

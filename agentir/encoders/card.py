@@ -11,6 +11,7 @@ from agentir.settings import Context
 from agentir.util.storage import read_stored
 
 CARD_FILE = "agentir.json"
+OWN_ENCODER = "python:"  # starts the name of an encoder that a user handed in
 
 
 class DocumentEncoding(Struct, frozen=True):
@@ -41,6 +42,7 @@ class Fusion(Struct, frozen=True):
     with_question: FusionWeights | None = None
     without_question: FusionWeights | None = None
     chosen: bool = False  # on validation questions, over the fixed fusion
+    protected: int = 0  # how many of the untrained hybrid's best keep a place if they were never evidence
 
     def weights_for(self, request: SearchRequest) -> FusionWeights | None:
         if request.question.strip() and self.with_question:
@@ -54,7 +56,7 @@ class ModelCard(Struct, frozen=True, tag_field="format", tag="agentir.model.v1")
     query_prefix: str
     query_tokens: int
     documents: DocumentEncoding
-    fusion: Fusion | None = None
+    fusion: Fusion | None = None  # only where the model has no recipe of its own
 
     @property
     def tunes_queries_only(self) -> bool:
@@ -71,7 +73,8 @@ def store_model_name(model: str, folder: Path) -> str:
     """How `folder` refers to a model: a neighbour by relative path, so that the two can move together."""
     if not Path(model).is_dir():
         return model
-    path, folder = Path(model).resolve(), folder.resolve()
+    path = Path(model).resolve()
+    folder = folder.resolve()
     return f"./{Path(os.path.relpath(path, folder)).as_posix()}" if path.is_relative_to(folder.parent) else str(path)
 
 

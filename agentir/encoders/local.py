@@ -1,11 +1,10 @@
-"""Turns requests and documents into unit vectors."""
+"""A sentence-transformers model, run in this process."""
 
-import threading
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
@@ -14,57 +13,53 @@ from sentence_transformers.util import batch_to_device
 from tokenizers import Tokenizer
 from torch.utils.checkpoint import checkpoint
 
-from agentir.context import CHARACTERS_PER_TOKEN, Rendered, render, template_of
 from agentir.encoders.adapters import has_adapter, without_adapter
+from agentir.encoders.base import Task, TextEncoder, check_finite
 from agentir.encoders.batching import packed_batches, token_batches
-from agentir.encoders.card import CARD_FILE, DocumentEncoding, Fusion, ModelCard, document_model, read_card
+from agentir.encoders.card import DocumentEncoding, document_model, read_card
 from agentir.encoders.cores import fair_share, on_each_core
 from agentir.encoders.kernels import has_onednn
 from agentir.encoders.models import choose_dtype, load_model, memory_advice, model_digest, own_prefixes
 from agentir.encoders.packed import PackedBert, can_pack
 from agentir.errors import AgentIRError
-from agentir.records import Document, SearchRequest
+from agentir.records import Document
 from agentir.settings import Context, EncoderSettings
-from agentir.util.storage import value_digest, write_json
-from agentir.util.text import replace_surrogates
-
-Task = Literal["query", "document"]
+from agentir.util.storage import value_digest
 
 # Small batches stay in a CPU's cache; large ones keep a GPU busy.
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16_384
 _LONGEST_INPUT = 8192
 
 
-class LocalEncoder:
+class LocalEncoder(TextEncoder):
     """A model with its input settings: the user's first, then a tuned model's saved ones, then the model's own."""
 
-    def __init__(self, name: str, config: EncoderSettings) -> None:
-        self.name, self._pooling = name, config.pooling
-        self.card = read_card(name)
-        self.model = load_model(name, config)
-        self.dtype = choose_dtype(config.precision, self.device)
-        saved_int8 = bool(self.card and self.card.documents.int8) and config.precision == "auto"
-        self._int8, self._digest = config.precision == "int8" or saved_int8, ""
-        # Such a model is its own document encoder, with the adapter switched off.
+    def __init__(self, name: str, settings: EncoderSettings) -> None:
+        super().__init__(name, read_card(name))
+        self.settings = settings
+        self.model = load_model(name, settings)
+        self.dtype = choose_dtype(settings.precision, self.device)
+        saved_int8 = bool(self.card and self.card.documents.int8) and settings.precision == "auto"
+        self._int8 = settings.precision == "int8" or saved_int8
+        self._digest = ""
         self.adapts_queries_only = bool(self.card and self.card.tunes_queries_only and has_adapter(self.model))
-        on_cpu = self.device.type == "cpu"
-        self._batch_tokens = config.batch_tokens or (_CPU_BATCH_TOKENS if on_cpu else _GPU_BATCH_TOKENS)
+        usual_batch = _CPU_BATCH_TOKENS if self.device.type == "cpu" else _GPU_BATCH_TOKENS
+        self._batch_tokens = settings.batch_tokens or usual_batch
 
         if self.card:
-            prefixes = self.card.query_prefix, self.card.documents.prefix
-            lengths = self.card.query_tokens, self.card.documents.max_tokens
+            query_prefix, document_prefix = self.card.query_prefix, self.card.documents.prefix
+            query_tokens, document_tokens = self.card.query_tokens, self.card.documents.max_tokens
         else:
-            longest = int(min(self.model.max_seq_length or _LONGEST_INPUT, _LONGEST_INPUT))
-            prefixes, lengths = own_prefixes(name, self.model), (longest, longest)
-        self.prefixes: dict[Task, str] = {
-            "query": prefixes[0] if config.query_prefix is None else config.query_prefix,
-            "document": prefixes[1] if config.document_prefix is None else config.document_prefix,
+            query_prefix, document_prefix = own_prefixes(name, self.model)
+            query_tokens = document_tokens = int(min(self.model.max_seq_length or _LONGEST_INPUT, _LONGEST_INPUT))
+        self.prefixes = {
+            "query": query_prefix if settings.query_prefix is None else settings.query_prefix,
+            "document": document_prefix if settings.document_prefix is None else settings.document_prefix,
         }
-        self.max_tokens: dict[Task, int] = {
-            "query": config.query_tokens or lengths[0],
-            "document": config.document_tokens or lengths[1],
+        self.max_tokens = {
+            "query": settings.query_tokens or query_tokens,
+            "document": settings.document_tokens or document_tokens,
         }
-        self.lock = threading.Lock()  # a tokenizer cannot serve two threads at once
         self._check_lengths()
 
     @property
@@ -72,25 +67,21 @@ class LocalEncoder:
         """Asked each time, since the trainer may move the model."""
         return self.model.device
 
-    def render(self, request: SearchRequest, context: Context) -> Rendered:
-        """The text that the model reads after its query prefix."""
-        return render(
-            request,
-            self.template(context),
-            budget=self.max_tokens["query"],
-            count_tokens=lambda text: self.count_tokens([text], "query")[0],
-        )
+    @property
+    def dimension(self) -> int:
+        return self.model.get_embedding_dimension()
 
-    def template(self, context: Context) -> str:
-        return self.card.template if self.card and self.card.context == context else template_of(context)
-
-    def document_text(self, document: Document) -> str:
-        return replace_surrogates(document.content[: self.max_tokens["document"] * CHARACTERS_PER_TOKEN])[0]
+    def trainable_copy(self) -> "LocalEncoder":
+        """Weights of its own, so that training them changes no retriever that uses these."""
+        twin = copy.copy(self)
+        TextEncoder.__init__(twin, self.name, self.card)
+        twin.model = copy.deepcopy(self.model)
+        return twin
 
     def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
         """Encode rendered requests. On a CPU they use fp32: they are few, and must not vary with their batch."""
         vectors = self._encode(texts, "query", torch.float32 if self.device.type == "cpu" else self.dtype)
-        return _finite(vectors, lambda row: f"the request {texts[row][-60:]!r}")
+        return check_finite(vectors.cpu().numpy(), lambda row: f"the request {texts[row][-60:]!r}")
 
     def encode_documents(
         self, documents: Sequence[Document], on_batch: Callable[[int], object] | None = None
@@ -98,7 +89,7 @@ class LocalEncoder:
         texts = [self.document_text(document) for document in documents]
         with without_adapter(self.model) if self.adapts_queries_only else nullcontext():
             vectors = self._encode(texts, "document", self.dtype, on_batch, self._frozen_type())
-        return _finite(vectors, lambda row: f"the document '{documents[row].id}'")
+        return check_finite(vectors.cpu().numpy(), lambda row: f"the document '{documents[row].id}'")
 
     def embed(self, texts: Sequence[str], task: Task, *, recompute: bool = False) -> torch.Tensor:
         """Unit vectors to take gradients through.
@@ -117,34 +108,35 @@ class LocalEncoder:
         return _in_text_order(parts, batches)
 
     def document_encoding(self, int8: bool | None = None) -> DocumentEncoding:
-        """How the weights encode documents. Call `forget_fingerprint` after changing them."""
-        prefix, max_tokens = self.prefixes["document"], self.max_tokens["document"]
+        """How the weights encode documents. Call `weights_changed` after changing them."""
+        prefix = self.prefixes["document"]
+        max_tokens = self.max_tokens["document"]
         int8 = self._int8 if int8 is None else int8
         self._digest = self._digest or model_digest(self.model, with_adapter=not self.adapts_queries_only)
         fingerprint = value_digest([self._digest, prefix, max_tokens, *["int8"] * int8])
         name = document_model(self.name) if self.adapts_queries_only else self.name
-        return DocumentEncoding(name, prefix, max_tokens, fingerprint, self._pooling, int8)
+        return DocumentEncoding(name, prefix, max_tokens, fingerprint, self.settings.pooling, int8)
 
     def weights_fingerprint(self) -> str:
         """Unlike the documents' fingerprint, this always takes in the adapter."""
         return model_digest(self.model) if self.adapts_queries_only else self.document_encoding().fingerprint
 
-    def forget_fingerprint(self) -> None:
+    def weights_changed(self) -> None:
         self._digest = ""
+        self._request_vectors.clear()
 
-    def save(self, folder: Path, context: Context, documents: DocumentEncoding, fusion: Fusion | None = None) -> None:
+    def save(self, folder: Path, context: Context, documents: DocumentEncoding) -> None:
         """Save a model whose plain `encode_query` gives the vectors that we do."""
         if not isinstance(self.model[-1], Normalize):
             self.model.append(Normalize())
-        self.model.prompts, self.model.default_prompt_name = dict(self.prefixes), None
+        self.model.prompts = dict(self.prefixes)
+        self.model.default_prompt_name = None
         self.model.similarity_fn_name = "cosine"
-        if (needed := max(self.max_tokens.values())) > self.model.max_seq_length:
+        needed = max(self.max_tokens.values())
+        if needed > self.model.max_seq_length:
             self.model.max_seq_length = needed
         self.model.save(str(folder), create_model_card=False)
-        card = ModelCard(
-            context, self.template(context), self.prefixes["query"], self.max_tokens["query"], documents, fusion
-        )
-        write_json(folder / CARD_FILE, card)
+        super().save(folder, context, documents)
 
     def _encode(
         self,
@@ -190,7 +182,7 @@ class LocalEncoder:
         def forward(batch: list[int]) -> torch.Tensor:
             reduced = dtype != torch.float32 and not frozen
             with torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced):
-                return run(batch).float()
+                return run(batch)[:, : self.model.truncate_dim].float()
 
         return batches, forward
 
@@ -231,13 +223,3 @@ class LocalEncoder:
 def _in_text_order(parts: Sequence[torch.Tensor], batches: Sequence[Sequence[int]]) -> torch.Tensor:
     order = torch.tensor([position for batch in batches for position in batch], device=parts[0].device)
     return torch.nn.functional.normalize(torch.cat(list(parts)))[order.argsort()]
-
-
-def _finite(vectors: torch.Tensor, describe: Callable[[int], str]) -> np.ndarray:
-    array = vectors.cpu().numpy()
-    if len(bad := np.flatnonzero(~np.isfinite(array).all(axis=1))):
-        raise AgentIRError(
-            f"The model gave a vector with NaN or infinity for {describe(bad[0])}. "
-            "Set encoder.precision=fp32, or check the model's weights."
-        )
-    return array

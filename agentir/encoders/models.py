@@ -111,7 +111,8 @@ def model_digest(model: SentenceTransformer, with_adapter: bool = True) -> str:
         if ".pooler." not in name and (with_adapter or not is_adapter_weight(name))
     ]
     weights = sorted(in_threads(checksum, parameters, torch.get_num_threads()))
-    return value_digest([weights, _pooling(model), model.tokenizer.get_vocab()])
+    truncation = [model.truncate_dim] if model.truncate_dim else []
+    return value_digest([weights, _pooling(model), model.tokenizer.get_vocab(), *truncation])
 
 
 def _pooling(model: SentenceTransformer) -> list[tuple[str, bool]]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from statistics import fmean
 
-from agentir.llm.account import Asker
+from agentir.llm.prompter import Prompter
 from agentir.records import Question
 
 JUDGE_PROMPT = """Decide whether a response gives the correct answer to a question.
@@ -43,7 +43,7 @@ def f1(answer: str, expected: Sequence[str]) -> float:
     return max((2 * (given & words).total() / (given.total() + words.total() or 1) for words in wanted), default=0.0)
 
 
-def judge(asker: Asker, question: Question, response: str) -> bool | None:
+def judge(prompter: Prompter, question: Question, response: str) -> bool | None:
     """None if the judge never gives a verdict."""
 
     def verdict(reply: str) -> bool | None:
@@ -51,7 +51,7 @@ def judge(asker: Asker, question: Question, response: str) -> bool | None:
         return verdicts[-1].lower() == "yes" if verdicts else None
 
     prompt = JUDGE_PROMPT.format(question=question.text, answers=" or ".join(question.answers), response=response)
-    return asker.ask(prompt, verdict, "Do not leave out that last line.")
+    return prompter.ask(prompt, verdict, "Do not leave out that last line.")
 
 
 def stated_confidence(response: str) -> float:

@@ -10,8 +10,8 @@ from msgspec import Struct
 from agentir.errors import AgentIRError
 from agentir.evaluation.answers import calibration_error, cited_ids, exact_match, f1, stated_confidence
 from agentir.evaluation.coverage import surfaced_gold
-from agentir.evaluation.intervals import bootstrap_interval
-from agentir.protocols import Library
+from agentir.evaluation.intervals import reported_interval
+from agentir.protocols import DocumentLookup
 from agentir.records import Question, Trajectory
 
 _MEANS = {
@@ -25,11 +25,11 @@ _MEANS = {
 
 
 class _KnownIds:
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, documents: DocumentLookup) -> None:
+        self._documents = documents
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._library.source_id(key) is not None
+        return isinstance(key, str) and self._documents.source_id(key) is not None
 
 
 class QuestionScore(Struct, frozen=True):
@@ -54,10 +54,10 @@ class QuestionScore(Struct, frozen=True):
     seconds: float | None = None
 
 
-def score_episode(question: Question, trajectory: Trajectory, library: Library, segment: int) -> QuestionScore:
-    surfaced = surfaced_gold(trajectory.steps, {key: library.text(key) for key in question.gold_ids}, segment)
+def score_episode(question: Question, trajectory: Trajectory, documents: DocumentLookup, segment: int) -> QuestionScore:
+    surfaced = surfaced_gold(trajectory.steps, {key: documents.text(key) for key in question.gold_ids}, segment)
     retrieved = {hit.source_id for step in trajectory.steps for hit in (*step.hits, *step.opened)}
-    cited = {library.source_id(key) or key for key in cited_ids(trajectory.conclusion, _KnownIds(library))}
+    cited = {documents.source_id(key) or key for key in cited_ids(trajectory.conclusion, _KnownIds(documents))}
     return QuestionScore(
         question.id,
         question.text,
@@ -111,7 +111,7 @@ def compare_scores(first: Sequence[QuestionScore], second: Sequence[QuestionScor
         if known := [(key, float(a), float(b)) for key, a, b in values if a is not None and b is not None]:
             ids, before, after = zip(*known, strict=True)
             gains = [b - a for a, b in zip(before, after, strict=True)]
-            interval = list(bootstrap_interval(gains, ids, seed))
+            interval = reported_interval(gains, ids, seed, paired=True)
             metrics[name] = {
                 "first": fmean(before),
                 "second": fmean(after),

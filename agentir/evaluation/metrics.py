@@ -1,4 +1,4 @@
-"""Scores of one episode. `results` holds the document ids that each of its searches returned, in order."""
+"""Scores of episodes. `results` holds the document ids that each of its searches returned, in order."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -6,8 +6,20 @@ from collections.abc import Collection, Sequence
 Results = Sequence[Sequence[str | None]]
 
 
+def step_recall(found: Sequence[str | None], missing: Collection[str], k: int) -> float | None:
+    """The share of the missing evidence that one search returned, out of as much as `k` hits could hold."""
+    return len(set(missing).intersection(found[:k])) / min(k, len(missing)) if missing else None
+
+
+def new_evidence_recall(results: Sequence[Results], new_evidence: Sequence[Collection[str]]) -> float | None:
+    """Episode recall, pooled over episodes, of the evidence that no training question needed."""
+    pairs = [(found, new) for found, new in zip(results, new_evidence, strict=True) if new]
+    total = sum(len(new) for _, new in pairs)
+    return sum(episode_recall(found, new) * len(new) for found, new in pairs) / total if total else None
+
+
 def episode_recall(results: Results, evidence: Collection[str]) -> float:
-    """The share of the evidence that any search returned."""
+    """The share of the evidence that any search returned: a union over the episode's searches."""
     return len(set(evidence).intersection(found for result in results for found in result)) / len(set(evidence))
 
 

@@ -2,122 +2,113 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentir.evaluation.intervals import bootstrap_interval
-from agentir.evaluation.metrics import episode_recall, searches_to_complete
-from agentir.evaluation.splits import question_key
+from agentir.errors import AgentIRError
+from agentir.evaluation.metrics import episode_recall, searches_to_complete, step_recall
 from agentir.protocols import Retriever
 from agentir.records import Episode, Hit, SearchRequest
 from agentir.util.progress import progress_bar
 
+Ids = list[str | None]
+
 _BATCH = 256
-_LONGEST_CURVE = 50
 
 
 class EpisodeScore(Struct, frozen=True):
     recall: float
     searches_to_complete: int | None
-    results: list[list[str | None]] = []  # the whole documents that each search returned
+    results: list[Ids] = []  # the whole documents that each search returned
+    step_recall: float | None = None  # None where no search had anything left to find
+    new_results: list[Ids] = []  # the same as `results`, with what the log had shown left out
 
 
 def search_all(retriever: Retriever, requests: Sequence[SearchRequest], k: int, task: str) -> Iterator[list[Hit]]:
     """Search in batches, with progress."""
     with progress_bar(task, len(requests), "searches") as bar:
         for start in range(0, len(requests), _BATCH):
-            results = retriever.search(requests[start : start + _BATCH], k=k)
-            bar.update(len(results))
-            yield from results
+            batch = requests[start : start + _BATCH]
+            yield from _checked(retriever, retriever.search(batch, k=k), len(batch), k)
+            bar.update(len(batch))
 
 
-def replay(retriever: Retriever, episodes: Sequence[Episode], k: int, skip_seen: bool = False) -> list[EpisodeScore]:
-    """An episode with no searches, or no hits, scores zero.
+def search_excluding(retriever: Retriever, requests: Sequence[SearchRequest], k: int) -> list[list[Hit]]:
+    """A retriever that ignores `exclude` is asked for more hits, so that every retriever is treated alike."""
+    results = list(search_all(retriever, requests, k, "Replaying"))
+    for number, request in enumerate(requests):
+        if any({hit.id, hit.parent} & request.exclude for hit in results[number]):
+            (deeper,) = search_all(retriever, [request], k + len(request.exclude), "Replaying")
+            results[number] = [hit for hit in deeper if not {hit.id, hit.parent} & request.exclude][:k]
+    return results
 
-    With `skip_seen`, a search leaves out what this retriever gave the episode's earlier ones, whatever the log holds.
+
+def replay(retriever: Retriever, episodes: Sequence[Episode], k: int, skip_own: bool = False) -> list[EpisodeScore]:
+    """Each search comes with its logged history, hits included. An episode with no hits scores zero.
+
+    With `skip_own`, episode recall leaves out what this retriever gave the episode's earlier searches.
     """
-    rounds: dict[int, list[tuple[int, int]]] = {}
+    requests = [[replace(request, keep_seen=True) for request in episode.requests] for episode in episodes]
+    results = _as_asked(retriever, requests, k, skip_own)
+    new_results = [list(own) for own in results]
+    again = {}
     for number, episode in enumerate(episodes):
-        for order, step in enumerate(episode.trajectory.search_positions()):
-            rounds.setdefault(order * skip_seen, []).append((number, step))
-    results: list[list[list[str | None]]] = [[] for _ in episodes]
-    seen = [frozenset[str]() for _ in episodes]
-    for searches in rounds.values():
-        requests = [
-            replace(episodes[number].trajectory.request(step), exclude=seen[number]) for number, step in searches
-        ]
-        for (number, _), hits in zip(searches, search_all(retriever, requests, k, "Replaying"), strict=True):
-            results[number].append([hit.source_id for hit in hits])
-            seen[number] |= {hit.id for hit in hits if hit.id}
-    return [score_results(found, episode) for found, episode in zip(results, episodes, strict=True)]
+        for order, request in enumerate(requests[number]):
+            shown = request.seen_sources
+            if not episode.evidence.keys() - shown:
+                new_results[number][order] = []
+            elif shown or skip_own:
+                again[number, order] = replace(request, exclude=shown)
+    for (number, order), hits in zip(again, search_excluding(retriever, list(again.values()), k), strict=True):
+        new_results[number][order] = [hit.source_id for hit in hits]
+    return [score_results(*each, k=k) for each in zip(episodes, results, new_results, strict=True)]
 
 
 def score_logged_hits(episode: Episode, k: int) -> EpisodeScore:
-    """Score what the agent's own retriever returned at the time."""
+    """Score what the agent's own retriever returned at the time. Its repeats cannot be replaced by other hits."""
     searches = (step for step in episode.trajectory.steps if step.is_search)
-    return score_results([[hit.source_id for hit in step.hits[:k]] for step in searches], episode)
+    results = [[hit.source_id for hit in step.hits[:k]] for step in searches]
+    return score_results(episode, results, results, k=k)
 
 
-def score_results(results: list[list[str | None]], episode: Episode) -> EpisodeScore:
+def score_results(episode: Episode, results: list[Ids], new_results: list[Ids], *, k: int) -> EpisodeScore:
     evidence = episode.evidence
-    return EpisodeScore(episode_recall(results, evidence), searches_to_complete(results, evidence), results)
+    steps = [
+        step_recall(found, evidence.keys() - request.seen_sources, k)
+        for request, found in zip(episode.requests, new_results, strict=False)
+    ]
+    scored = [recall for recall in steps if recall is not None]
+    mean = fmean(scored) if scored else None
+    return EpisodeScore(
+        episode_recall(results, evidence), searches_to_complete(results, evidence), results, mean, new_results
+    )
 
 
-def summarize(
-    episodes: Sequence[Episode], scores: Sequence[EpisodeScore], seed: int, baseline: Sequence[EpisodeScore] = ()
-) -> dict[str, Any]:
-    """Means with 95% intervals, and the paired gain over a baseline's scores on the same episodes."""
-    questions = [question_key(episode.trajectory) for episode in episodes]
-    recalls = [score.recall for score in scores]
-    searches = [score.searches_to_complete for score in scores if score.searches_to_complete]
-    summary = {
-        "recall": fmean(recalls),
-        "interval": list(bootstrap_interval(recalls, questions, seed)),
-        "complete": len(searches) / len(scores),
-        "searches_to_complete": fmean(searches) if searches else None,
-        "episodes": len(episodes),
-        "questions": len(set(questions)),
-    }
-    if baseline:
-        gains = [score.recall - other.recall for score, other in zip(scores, baseline, strict=True)]
-        low, high = bootstrap_interval(gains, questions, seed)
-        summary |= {"gain": fmean(gains), "gain_interval": [low, high], "within_noise": low <= 0 <= high}
-    return summary
+def _as_asked(retriever: Retriever, requests: list[list[SearchRequest]], k: int, skip_own: bool) -> list[list[Ids]]:
+    """To skip its own hits, a retriever must answer all first searches before any second one."""
+    rounds: dict[int, list[tuple[int, SearchRequest]]] = {}
+    for number, own in enumerate(requests):
+        for order, request in enumerate(own):
+            rounds.setdefault(order if skip_own else 0, []).append((number, request))
+    results: list[list[Ids]] = [[] for _ in requests]
+    given = [frozenset[str]() for _ in requests]
+    for searches in rounds.values():
+        asked = [replace(request, exclude=given[number]) for number, request in searches]
+        for (number, _), hits in zip(searches, search_excluding(retriever, asked, k), strict=True):
+            results[number].append([hit.source_id for hit in hits])
+            given[number] |= {hit.id for hit in hits if hit.id}
+    return results
 
 
-def breakdown(
-    episodes: Sequence[Episode],
-    scores: Sequence[EpisodeScore],
-    agents: dict[str, list[int]],
-    seed: int,
-    baseline: Sequence[EpisodeScore] = (),
-) -> dict[str, Any]:
-    """A summary over the episodes of these agents, and one for each of them."""
-
-    def over(rows: Sequence[int]) -> dict[str, Any]:
-        paired = [baseline[row] for row in rows] if baseline else []
-        return summarize([episodes[row] for row in rows], [scores[row] for row in rows], seed, paired)
-
-    rows = sorted(row for rows in agents.values() for row in rows)
-    steps = by_step([episodes[row] for row in rows], [scores[row] for row in rows])
-    return over(rows) | {"agents": {agent: over(rows) for agent, rows in agents.items()}, "steps": steps}
-
-
-def by_step(episodes: Sequence[Episode], scores: Sequence[EpisodeScore]) -> list[dict[str, Any]]:
-    """For each search number: the recall of those searches alone, and that of all episodes if they ended there."""
-    pairs, steps = list(zip(episodes, scores, strict=True)), []
-    for number in range(1, min(max(len(score.results) for score in scores), _LONGEST_CURVE) + 1):
-        own = [episode_recall([s.results[number - 1]], e.evidence) for e, s in pairs if len(s.results) >= number]
-        so_far = fmean(episode_recall(score.results[:number], episode.evidence) for episode, score in pairs)
-        steps.append({"step": number, "searches": len(own), "recall": fmean(own), "recall_so_far": so_far})
-    return steps
-
-
-def by_agent(episodes: Sequence[Episode]) -> dict[str, list[int]]:
-    """The positions of each agent's episodes."""
-    positions: dict[str, list[int]] = {}
-    for position, episode in enumerate(episodes):
-        positions.setdefault(episode.trajectory.agent or "unnamed", []).append(position)
-    return dict(sorted(positions.items()))
+def _checked(retriever: Retriever, returned: Sequence[Sequence[Hit]], count: int, k: int) -> list[list[Hit]]:
+    """Hits beyond `k` are dropped, so that returning more earns nothing."""
+    try:
+        results = [list(hits)[:k] for hits in returned]
+    except TypeError:
+        results = []
+    if len(results) != count or not all(isinstance(hit, Hit) for hits in results for hit in hits):
+        raise AgentIRError(
+            f"{type(retriever).__name__}.search must return a list of Hit for each request, as in [[Hit('d1')], []]."
+        )
+    return results

@@ -1,14 +1,20 @@
 """Reads a corpus from a table, a BEIR folder or a folder of files."""
 
+import json
+import os
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from agentir.errors import AgentIRError
 from agentir.formats.fields import DOCUMENT_ID, Row
+from agentir.formats.jsonfile import parse_json
 from agentir.formats.pages import PAGE_SUFFIXES, front_matter_title, read_page
-from agentir.formats.tables import TABLE_SUFFIXES, read_table
+from agentir.formats.tables import TABLE_SUFFIXES, Table, name_of, read_table
 from agentir.formats.textfile import data_suffix, files_under
 from agentir.records import Document
 from agentir.util.progress import log
@@ -17,11 +23,14 @@ _TEXT = ("text", "contents", "content", "body", "passage", "page_content")
 _QUOTED = re.compile(r'"(.*)"')
 
 
-def read_corpus(source: str) -> list[Document]:
-    return list(stream_corpus(source))
+CorpusSource = Table | Iterable[Document]
 
 
-def stream_corpus(source: str) -> Iterator[Document]:
+def read_corpus(source: CorpusSource) -> list[Document]:
+    return list(stream_corpus(source if isinstance(source, str | os.PathLike) else list(source)))
+
+
+def stream_corpus(source: Any) -> Iterator[Document]:
     """Every document. A repeated id or an empty corpus is refused at the end."""
     hashes, empty = array("q"), 0
     for _, document in _documents(source):
@@ -30,12 +39,12 @@ def stream_corpus(source: str) -> Iterator[Document]:
         yield document
     _check_ids(source, hashes)
     if empty == len(hashes):
-        raise AgentIRError(f"{source}: the corpus is empty. Give at least one document with an id and a text.")
+        raise AgentIRError(f"{name_of(source)}: the corpus is empty. Give at least one document with an id and a text.")
     if empty:
-        log.warning("%s: %d document(s) have no text.", source, empty)
+        log.warning("%s: %d document(s) have no text.", name_of(source), empty)
 
 
-def _check_ids(source: str, hashes: array) -> None:
+def _check_ids(source: Any, hashes: array) -> None:
     """Only hashes are kept, so the corpus is read again if two are equal."""
     import numpy as np
 
@@ -66,12 +75,24 @@ def parse_document(row: Row) -> Document:
     return Document(document_id, text, title or front_matter_title(text), metadata)
 
 
-def _documents(source: str) -> Iterator[tuple[str, Document]]:
-    path = Path(source)
-    if path.is_dir():
-        yield from _folder_documents(path)
+def _documents(source: Any) -> Iterator[tuple[str, Document]]:
+    if isinstance(source, list) and all(isinstance(item, Document) for item in source):
+        for number, document in enumerate(source, 1):
+            where = f"{name_of(source)} (document {number})"
+            yield where, _checked(document, where)
+    elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        yield from _folder_documents(Path(source))
     else:
         yield from ((row.where, parse_document(row)) for row in read_table(source, (DOCUMENT_ID, _TEXT)))
+
+
+def _checked(document: Document, where: str) -> Document:
+    """A record's constructor checks nothing, and an index must be able to store it."""
+    try:
+        stored = parse_json(json.dumps(msgspec.to_builtins(document, enc_hook=str)))
+        return msgspec.convert(stored, Document)
+    except (ValueError, TypeError) as error:
+        raise AgentIRError(f"{where}: {error}. Give Document(id, text) two strings, and metadata as a dict.") from None
 
 
 def _folder_documents(folder: Path) -> Iterator[tuple[str, Document]]:

@@ -1,30 +1,76 @@
 """Joins logged episodes to their questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from agentir.errors import AgentIRError
 from agentir.records import Episode, Question, Trajectory
-from agentir.util.text import normalize
+from agentir.util.text import normalize, share_most_words
 
 
-class QuestionBook:
-    """Finds an episode's question by `question_id`, else by its normalised text."""
+class QuestionSet:
+    """The questions of one file, by id and by normalised text."""
 
     def __init__(self, questions: Sequence[Question]) -> None:
-        self._by_id = {question.id: question for question in questions}
-        self._by_text = {normalize(question.text): question for question in reversed(questions)}
+        self.by_id = {question.id: question for question in questions}
+        self.by_text = {normalize(question.text): question for question in reversed(questions)}
 
-    def find(self, trajectory: Trajectory) -> Question | None:
-        by_id = self._by_id.get(trajectory.question_id or "")
-        return by_id or (self._by_text.get(text) if (text := normalize(trajectory.question)) else None)
+    def asked_in(self, trajectory: Trajectory) -> Question | None:
+        """The question that the episode's own words confirm: its id's, if its prompt holds that, or else its text's."""
+        prompt = normalize(trajectory.question)
+        by_id = self.by_id.get(trajectory.question_id or "")
+        if by_id and normalize(by_id.text) == prompt:
+            return by_id
+        if prompt in self.by_text and prompt:
+            return self.by_text[prompt]
+        return by_id if by_id and f" {normalize(by_id.text)} " in f" {prompt} " else None
 
-    def join(self, trajectory: Trajectory) -> Episode:
-        """An episode whose question is not in the book keeps what its log says about it."""
-        question = self.find(trajectory)
-        if question is None:
-            question_id = trajectory.question_id or trajectory.id
-            return Episode(trajectory, Question(question_id, trajectory.question, trajectory.expected_answers))
-        question = replace(question, answers=question.answers or trajectory.expected_answers)
-        trajectory = replace(trajectory, question=question.text, question_id=question.id)
-        return Episode(trajectory, question, dict.fromkeys(question.gold_ids, 1.0))
+
+class QuestionFinder:
+    """Finds an episode's question by its words, and else by its id.
+
+    Training and test files may both number their questions from 0. Given the `trajectories` of both, an id alone is
+    not trusted for a prompt that is plainly another question.
+    """
+
+    def __init__(self, question_sets: Sequence[QuestionSet | None], trajectories: Iterable[Trajectory] = ()) -> None:
+        self.question_sets = [question_set for question_set in question_sets if question_set]
+        matches = filter(None, map(self._by_words, trajectories))
+        self._confirmed = {question for question, _ in matches}
+
+    def find(self, trajectory: Trajectory) -> tuple[Question, QuestionSet] | None:
+        match = self._by_words(trajectory)
+        if match:
+            return match
+        question_id = trajectory.question_id or ""
+        matches = [(each.by_id[question_id], each) for each in self.question_sets if question_id in each.by_id]
+        if len({normalize(question.text) for question, _ in matches}) > 1:
+            raise AgentIRError(
+                f"The episode '{trajectory.id}' has the question_id '{question_id}', which the training and the test "
+                "questions both use, and its text matches neither. Give the two files different ids."
+            )
+        return matches[0] if matches and not self._is_disputed(trajectory, matches[0][0]) else None
+
+    def _is_disputed(self, trajectory: Trajectory, question: Question) -> bool:
+        """Other prompts do hold their questions, and one of them has this id or this one has other words."""
+        if not self._confirmed or not trajectory.question.strip():
+            return False
+        return question in self._confirmed or not share_most_words(trajectory.question, question.text)
+
+    def _by_words(self, trajectory: Trajectory) -> tuple[Question, QuestionSet] | None:
+        for question_set in self.question_sets:
+            question = question_set.asked_in(trajectory)
+            if question:
+                return question, question_set
+        return None
+
+
+def join(trajectory: Trajectory, question: Question | None) -> Episode:
+    """An episode with no known question keeps what its log says about it."""
+    if question is None:
+        question_id = trajectory.question_id or trajectory.id
+        return Episode(trajectory, Question(question_id, trajectory.question, trajectory.expected_answers))
+    question = replace(question, answers=question.answers or trajectory.expected_answers)
+    trajectory = replace(trajectory, question=question.text, question_id=question.id)
+    return Episode(trajectory, question, dict.fromkeys(question.gold_ids, 1.0))

@@ -1,5 +1,6 @@
 """Reads questions, relevance judgements and BEIR folders."""
 
+import os
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from agentir.errors import AgentIRError, suggest
 from agentir.formats.fields import Row, parse_literal, strings_in
-from agentir.formats.tables import read_table
+from agentir.formats.tables import Table, name_of, read_table
 from agentir.formats.textfile import TextFile
 from agentir.records import Question
 
@@ -25,10 +26,10 @@ _QREL_COLUMNS = (
 )
 
 
-def read_questions(source: str, qrels: str | None = None, corpus_ids: Container[str] | None = None) -> list[Question]:
+def read_questions(source: Table, qrels: str | None = None, corpus_ids: Container[str] | None = None) -> list[Question]:
     """Read a table or a BEIR folder. Gold ids come from the rows and `qrels`, and must be in `corpus_ids`."""
     qrels_files = [qrels] if qrels else []
-    if Path(source).is_dir():
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
         qrels_files = qrels_files or [str(file) for file in _beir_splits(Path(source)).values()]
         source = _beir_queries(Path(source))
     questions: dict[str, Question] = {}
@@ -40,15 +41,25 @@ def read_questions(source: str, qrels: str | None = None, corpus_ids: Container[
             _check_known(row, gold_id, corpus_ids)
         questions[question.id] = question
     if not questions:
-        raise AgentIRError(f"{source}: no questions. Give at least one, with an id and its text.")
+        raise AgentIRError(f"{name_of(source)}: no questions. Give at least one, with an id and its text.")
     for file in qrels_files:
-        judged = {key: grades for key, grades in read_qrels(file, corpus_ids).items() if key in questions}
-        if not judged:
-            raise AgentIRError(f"{file}: none of its query ids is in {source}. Check that the two belong together.")
-        for key, grades in judged.items():
-            gold = (*questions[key].gold_ids, *(doc for doc, grade in grades.items() if grade > 0))
-            questions[key] = replace(questions[key], gold_ids=tuple(dict.fromkeys(gold)))
+        if not add_judgements(questions, read_qrels(file, corpus_ids)):
+            raise unrelated_judgements(file, name_of(source))
     return list(questions.values())
+
+
+def add_judgements(questions: dict[str, Question], qrels: Qrels) -> bool:
+    """Add the relevant documents to each question's gold, and say whether any question was judged."""
+    judged = questions.keys() & qrels.keys()
+    for key in judged:
+        relevant = [document for document, grade in qrels[key].items() if grade > 0]
+        gold = dict.fromkeys([*questions[key].gold_ids, *relevant])
+        questions[key] = replace(questions[key], gold_ids=tuple(gold))
+    return bool(judged)
+
+
+def unrelated_judgements(qrels: str, questions: str) -> AgentIRError:
+    return AgentIRError(f"{qrels}: none of its query ids is in {questions}. Check that the two belong together.")
 
 
 def read_qrels(source: str, corpus_ids: Container[str] | None = None) -> Qrels:

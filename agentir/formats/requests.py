@@ -4,6 +4,7 @@ from typing import Any
 
 from agentir.errors import AgentIRError
 from agentir.formats.fields import Row
+from agentir.formats.filters import parse_filter
 from agentir.formats.logs.hits import parse_hit
 from agentir.formats.tables import read_table
 from agentir.records import Hit, SearchRequest, Step
@@ -21,7 +22,12 @@ def _parse_request(row: Row) -> SearchRequest:
         raise row.missing("query text", ["query"])
     history = tuple(_parse_step(Row.of(f"{row.where} (history)", step)) for step in row.items(["history"]))
     exclude = frozenset(row.ids(["exclude"]))
-    return SearchRequest(row.text(["query"]), row.text(["reasoning"]), row.text(["question"]), history, exclude)
+    try:
+        conditions = parse_filter(row.values.get("filter"))
+    except AgentIRError as error:
+        raise row.error(str(error)) from None
+    query, reasoning, question = (row.text([name]) for name in ("query", "reasoning", "question"))
+    return SearchRequest(query, reasoning, question, history, exclude, conditions)
 
 
 def _parse_step(row: Row) -> Step:

@@ -4,7 +4,6 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from agentir.errors import AgentIRError
@@ -12,7 +11,8 @@ from agentir.formats.fields import Row
 from agentir.formats.tables import read_table
 from agentir.formats.tevatron import POSITIVES, QUERY, inline_documents, parse_tevatron
 from agentir.records import Document, Example, Label, Trajectory
-from agentir.util.storage import atomic_file, convert_stored
+from agentir.util.linefile import write_lines
+from agentir.util.storage import convert_stored
 
 ROWS_FORMAT = "agentir.rows"
 
@@ -63,11 +63,18 @@ class RowSource:
 
 
 def write_rows(path: Path, examples: Iterable[Example]) -> None:
-    with atomic_file(path) as file:
-        for _, group in groupby(examples, key=lambda example: id(example.trajectory)):
-            rows = list(group)
-            labels = [Label(row.step, row.positives, row.negatives, row.source, row.weight) for row in rows]
-            file.write(msgspec.json.encode(_LabelledEpisode(labels, rows[0].relevant, rows[0].trajectory)) + b"\n")
+    write_lines(path, labelled_episodes(examples))
+
+
+def labelled_episodes(examples: Iterable[Example]) -> Iterator[_LabelledEpisode]:
+    for rows in by_episode(examples):
+        labels = [Label(row.step, row.positives, row.negatives, row.source, row.weight) for row in rows]
+        yield _LabelledEpisode(labels, rows[0].relevant, rows[0].trajectory)
+
+
+def by_episode(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    """An episode's rows are neighbours."""
+    return (list(group) for _, group in groupby(examples, key=lambda example: example.trajectory))
 
 
 def _parse_own(row: Row) -> Iterator[Example]:

@@ -1,6 +1,7 @@
 """Rows from any tabular source: JSON, JSON Lines, CSV, TSV, Parquet or a Hugging Face data set."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,21 @@ from agentir.formats.delimited import read_delimited
 from agentir.formats.fields import Row
 from agentir.formats.jsonfile import read_json
 from agentir.formats.textfile import TextFile, data_suffix
+from agentir.util.storage import StrPath
 
 HUB_PREFIX = "hf:"
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
-def read_table(source: str, columns: Sequence[Sequence[str]]) -> Iterator[Row]:
+Table = StrPath | Iterable[Mapping[str, Any]]
+
+
+def read_table(source: Table, columns: Sequence[Sequence[str]]) -> Iterator[Row]:
     """Read `source`. Each group in `columns` lists the spellings of one field that its rows must have."""
-    if source.startswith(HUB_PREFIX):
-        return _read_hub(source)
+    if not isinstance(source, str | os.PathLike):
+        return _numbered(name_of(source), source)
+    if str(source).startswith(HUB_PREFIX):
+        return _read_hub(str(source))
     file = TextFile(Path(source))
     suffix = data_suffix(file.path)
     if suffix == ".parquet":
@@ -27,6 +34,11 @@ def read_table(source: str, columns: Sequence[Sequence[str]]) -> Iterator[Row]:
     if suffix in (".jsonl", ".ndjson", ".json") or file.head().lstrip().startswith(("{", "[")):
         return _read_json_rows(file, columns)
     return read_delimited(file, columns)
+
+
+def name_of(source: object) -> str:
+    """What errors call a file, or records that were handed in."""
+    return str(source) if isinstance(source, str | os.PathLike) else "the given list"
 
 
 def _read_json_rows(file: TextFile, columns: Sequence[Sequence[str]]) -> Iterator[Row]:
@@ -79,7 +91,7 @@ def _read_hub(source: str) -> Iterator[Row]:
     return _numbered(source, iter(splits[split]))
 
 
-def _numbered(source: str, records: Iterator[dict[str, Any]]) -> Iterator[Row]:
+def _numbered(source: str, records: Iterable[Any]) -> Iterator[Row]:
     for number, record in enumerate(records, 1):
         # Arrow columns may hold dates, bytes or images, and an index stores JSON.
         yield Row.of(f"{source} (row {number})", msgspec.to_builtins(record, str_keys=True, enc_hook=str))

@@ -1,6 +1,5 @@
 """The one place where a user's bytes become text."""
 
-import codecs
 import gzip
 import io
 import os
@@ -8,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TextIO, cast
 
@@ -17,8 +17,7 @@ from agentir.util.progress import log
 MAX_RECORD_CHARACTERS = 64_000_000
 
 _BARE_CR = re.compile(rb"\r[^\r\n]")
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(0x80, 0x100)}
+_BLOCK_BYTES = 1 << 16
 
 
 def data_suffix(path: Path) -> str:
@@ -40,7 +39,6 @@ class TextFile:
             problem = "not a regular file" if path.exists() else "no such file"
             raise AgentIRError(f"{path}: {problem}. Check the path.")
         self.path = path
-        self._noticed_windows_1252 = False
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines, each with any line ending turned into a newline."""
@@ -50,18 +48,19 @@ class TextFile:
     def raw_lines(self) -> Iterator[tuple[int, str | bytes]]:
         """Lines for a parser that reads UTF-8 itself, which is faster. `decode` those that it refuses."""
         with self._open() as file:
-            is_plain = file.encoding != "utf-16" and not _BARE_CR.search(file.buffer.read(1 << 16))
+            is_plain = not self._encoding.startswith(("utf-16", "utf-32")) and not _BARE_CR.search(
+                file.buffer.read(_BLOCK_BYTES)
+            )
             file.buffer.seek(0)
             yield from self._numbered(file.buffer if is_plain else file)
 
     def decode(self, line: str | bytes) -> str:
-        text = line if isinstance(line, str) else line.decode(errors="surrogateescape")
-        return text if text.isascii() else self._mend(text).removeprefix("\ufeff")  # `cat` keeps each file's BOM
+        text = line if isinstance(line, str) else line.decode(_encoding_of(line), "replace")
+        return text.removeprefix("\ufeff")  # `cat` keeps each file's BOM
 
     def chunks(self, size: int = 1 << 20) -> Iterator[str]:
         with self._open() as file:
-            while chunk := file.read(size):
-                yield self._mend(chunk)
+            yield from (chunk.removeprefix("\ufeff") for chunk in iter(lambda: file.read(size), ""))
 
     def head(self, size: int = 1 << 16) -> str:
         return next(self.chunks(size), "")
@@ -80,36 +79,42 @@ class TextFile:
                 raise too_long(f"{self.path}:{number}")
             yield number, line
 
+    @cached_property
+    def _encoding(self) -> str:
+        with self._open_bytes() as file:
+            blocks = iter(lambda: file.read(_BLOCK_BYTES) + file.readline(MAX_RECORD_CHARACTERS), b"")
+            sample = next((block for block in blocks if not block.isascii()), None)
+        encoding = _encoding_of(sample) if sample else "utf-8"
+        if not encoding.startswith("utf"):
+            log.warning("%s is not UTF-8; reading it as Windows-1252.", self.path)
+        return encoding
+
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
+        with self._open_bytes() as raw, io.TextIOWrapper(raw, self._encoding) as file:
+            if file.read(64).count("\0") > 1:
+                raise AgentIRError(f"{self.path}: binary data, or UTF-16 with no BOM. Save it as UTF-8 text.")
+            file.seek(0)
+            yield file
+
+    @contextmanager
+    def _open_bytes(self) -> Iterator[BinaryIO]:
         try:
-            with self.path.open("rb", buffering=1 << 16) as stored:
-                zipped = stored.read(2) == b"\x1f\x8b"
-                stored.seek(0)
-                raw = cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if zipped else stored
-                start = raw.read(64)
-                raw.seek(0)
-                utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-                if start.startswith((b"PK\x03\x04", codecs.BOM_UTF32_LE)) or (start.count(0) > 1 and not utf16):
-                    raise AgentIRError(
-                        f"{self.path}: binary data, UTF-32, or UTF-16 with no BOM. Save it as UTF-8 text."
-                    )
-                encoding, errors = ("utf-16", "strict") if utf16 else ("utf-8-sig", "surrogateescape")
-                with io.TextIOWrapper(raw, encoding=encoding, errors=errors) as file:
-                    yield file
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            with self.path.open("rb", buffering=_BLOCK_BYTES) as stored:
+                is_zipped = stored.peek(2).startswith(b"\x1f\x8b")
+                yield cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if is_zipped else stored
+        except UnicodeError:
+            raise AgentIRError(f"{self.path}: it mixes encodings, or is not text. Save it as UTF-8.") from None
+        except (OSError, EOFError, zlib.error) as error:
             raise AgentIRError(f"{self.path}: cannot be read ({error}). Check that it is whole.") from None
 
-    def _mend(self, text: str) -> str:
-        """Read the bytes that were not UTF-8 as Windows-1252."""
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            if not self._noticed_windows_1252:
-                log.warning("%s is not UTF-8; reading it as Windows-1252.", self.path)
-                self._noticed_windows_1252 = True
-            return _UNDECODED_BYTE.sub(lambda match: _WINDOWS_1252[ord(match[0])], text)
-        return text
+
+def _encoding_of(data: bytes) -> str:
+    """The BOM's encoding, or else the first that fits. A statistical detector takes some valid UTF-8 for 1252."""
+    from bs4 import UnicodeDammit
+
+    whole_units = data + b"\0" * (len(data) % 2)  # UTF-16's newline has a second byte
+    return UnicodeDammit(whole_units, user_encodings=["utf-8", "windows-1252", "latin-1"]).original_encoding or "utf-8"
 
 
 def files_under(folder: Path) -> list[Path]:

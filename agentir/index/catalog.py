@@ -2,14 +2,14 @@
 
 import hashlib
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from agentir.index.names import name_key, name_terms
-from agentir.index.shards import text_key
+from agentir.index.name_keys import name_key, name_terms
+from agentir.index.shards import shard_keys, text_key
 from agentir.index.terms import Analyzer
 from agentir.records import Document
 
@@ -50,10 +50,12 @@ def id_key(document_id: str) -> bytes:
     return hashlib.blake2b(document_id.encode(errors="surrogatepass"), digest_size=16).digest()
 
 
-def document_arrays(documents: Iterable[Document], language: str) -> Arrays:
-    analyze, ids, sources, texts, names = Analyzer(language), bytearray(), bytearray(), bytearray(), array("Q")
+def document_arrays(documents: Iterable[Document], analyze: Analyzer) -> Arrays:
+    ids, sources, texts = bytearray(), bytearray(), bytearray()
+    names = array("Q")
     for document in documents:
-        ids += (own := id_key(document.id))
+        own = id_key(document.id)
+        ids += own
         sources += id_key(document.parent) if document.parent else own
         texts += bytes.fromhex(text_key(document))
         names.append(name_key(name_terms(document.title, analyze)))
@@ -74,6 +76,15 @@ def place_shard(places: np.ndarray, texts: KeyTable, number: int, keys: np.ndarr
     new = places[rows, 0] < 0
     places[rows[new], 0], places[rows[new], 1] = number, positions[new]
     return bool(new.any())
+
+
+def place_vectors(arrays: Arrays, paths: Sequence[Path]) -> np.ndarray:
+    """Each row's shard, and its position there."""
+    texts = KeyTable(arrays, "text")
+    places = no_places(len(texts.rows))
+    for number, path in enumerate(paths):
+        place_shard(places, texts, number, shard_keys(path))
+    return places
 
 
 def no_places(count: int) -> np.ndarray:

@@ -1,177 +1,147 @@
-"""An index on disk: documents, their vectors and BM25. Each part is loaded and verified on first use."""
+"""Documents with their vectors and BM25 postings, in memory or on disk."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from agentir.encoders.card import DocumentEncoding, resolve_model_name
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.loading import as_text_encoder, document_encoder, fits, local_encoder, query_encoder
 from agentir.errors import AgentIRError
-from agentir.formats.passages import join_passages
-from agentir.index import catalog, shards
-from agentir.index.ann import FLAT, Approximate, Tuning
+from agentir.formats.corpus import CorpusSource, read_corpus
+from agentir.formats.filters import parse_filter
+from agentir.formats.passages import join_passages, split_documents
+from agentir.index.ann import FLAT
 from agentir.index.catalog import IdRows, KeyTable
 from agentir.index.lexicon import Lexicon
-from agentir.index.names import phrase_keys
-from agentir.records import Document, Hit
-from agentir.settings import PassageSettings
-from agentir.util.linefile import LineFile
-from agentir.util.storage import read_stored, tree_digest
-
-MANIFEST_FILE = "index.json"
-
-_ROWS_PER_NAME = 20
-
-
-class Part(Struct, frozen=True):
-    """A file or folder of the index."""
-
-    name: str
-    checksum: str
-
-    def is_whole(self, folder: Path) -> bool:
-        return (folder / self.name).exists() and tree_digest(folder / self.name) == self.checksum
+from agentir.index.memory import MemoryParts
+from agentir.index.metadata import MetadataTable
+from agentir.index.names import Names
+from agentir.index.shards import SHARD_DOCUMENTS, text_key
+from agentir.index.stored import StoredParts
+from agentir.index.writing import write_copy, write_index
+from agentir.protocols import Encoder
+from agentir.records import Document, Hit, SearchRequest
+from agentir.settings import DEFAULT_MODEL, EncoderSettings, IndexSettings
+from agentir.util.storage import StrPath
 
 
-class Manifest(Struct, frozen=True, tag_field="format", tag="agentir.index.v1"):
-    count: int
-    dimension: int
-    encoding: DocumentEncoding
-    query_prefix: str
-    settings: dict[str, dict[str, Any]]  # the `bm25` and `passages` sections
-    documents: Part
-    lexicon: Part
-    shards: list[str]
-    catalog: Part | None = None  # without one, it is worked out on opening
-    vector_settings: dict[str, Any] = {}
-    approximate: Part | None = None
-    tuning: Tuning | None = None
+class Ranking(NamedTuple):
+    """Rows of an index and their scores, best first."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, scores: np.ndarray, k: int | None = None) -> "Ranking":
+        best = np.argsort(-scores, kind="stable")[:k]
+        return cls(rows[best], scores[best])
+
+    def without(self, rows: Iterable[int], k: int | None = None) -> "Ranking":
+        kept = np.flatnonzero(~np.isin(self.rows, list(rows)))[:k]
+        return Ranking(self.rows[kept], self.scores[kept])
 
 
 class Index:
-    def __init__(self, path: Path) -> None:
-        if not (path / MANIFEST_FILE).is_file():
-            raise AgentIRError(
-                f"{path} is not a finished index or run. Build one with `agentir index` or `agentir run`."
-            )
-        self.path = path
-        self.manifest = read_stored(path / MANIFEST_FILE, Manifest)
+    """Make one with `Index.build` or `Index.open`, and keep it with `save`. Its other members are private."""
+
+    def __init__(self, parts: MemoryParts | StoredParts, encoder: TextEncoder | None = None) -> None:
+        self.parts = parts
+        self._encoder = encoder
+
+    @classmethod
+    def build(cls, documents: CorpusSource, *, encoder: StrPath | Encoder = DEFAULT_MODEL, **settings: Any) -> "Index":
+        """Index `Document`s, dicts or a corpus file in memory. `settings` are `passages`, `bm25` and `vectors`."""
+        parsed = IndexSettings.parse(settings)
+        passages = list(split_documents(read_corpus(documents), parsed.passages))
+        if isinstance(encoder, str | os.PathLike):
+            loaded = local_encoder(str(encoder), EncoderSettings())
+        else:
+            loaded = as_text_encoder(encoder)
+        return cls(MemoryParts(passages, document_encoder(loaded), parsed), loaded)
+
+    @classmethod
+    def open(cls, folder: StrPath, *, encoder: Encoder | None = None) -> "Index":
+        """Open a saved index. One that was built with your own `encoder` needs it again."""
+        index = cls(StoredParts(Path(folder)))
+        if encoder is not None:
+            index._encoder = as_text_encoder(encoder)
+            if not fits(index._encoder, index.parts.encoding):
+                raise index._mismatch(index._encoder.name)
+        return index
+
+    def save(self, folder: StrPath) -> None:
+        """Write the index, without encoding anything again."""
+        write_copy(Path(folder), self.parts, self.encoder)
+
+    def encoded_with(self, encoder: TextEncoder, folder: Path | None) -> "Index":
+        """The same documents with another model's vectors, on disk if there is a folder for them."""
+        settings = self.parts.settings.changed({"vectors": {"file": None}})
+        if folder is None:
+            return Index(MemoryParts(self.documents, encoder, settings), encoder)
+        lenders = [self.parts.path] if isinstance(self.parts, StoredParts) else []
+        return Index(write_index(folder, self.documents, encoder, settings, lenders).parts, encoder)
+
+    def __len__(self) -> int:
+        return self.parts.count
+
+    def __repr__(self) -> str:
+        return f"Index({len(self):,} documents, {self.model})"
 
     @property
     def model(self) -> str:
         """The model that encoded the documents."""
-        return resolve_model_name(self.manifest.encoding.model, self.path)
+        return self.parts.encoding.model
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """The settings that built this index, in the shape of a config."""
-        encoder = self.manifest.encoding.settings | {"query_prefix": self.manifest.query_prefix}
-        return {"model": self.model, "encoder": encoder, **self.corpus_settings}
-
-    @property
-    def corpus_settings(self) -> dict[str, Any]:
-        """Those that do not depend on the model."""
-        return {"vectors": self.manifest.vector_settings, **self.manifest.settings}
+    def stored(self) -> StoredParts:
+        """For the commands, whose indexes are all on disk."""
+        assert isinstance(self.parts, StoredParts)
+        return self.parts
 
     @property
     def summary(self) -> dict[str, Any]:
-        tuning = self.manifest.tuning
+        tuning = self.stored.manifest.tuning
         kind, recall = (tuning.factory, tuning.recall) if tuning else (FLAT, 1.0)
-        return {"documents": self.manifest.count, "faiss": kind, "recall_against_exact": recall}
+        return {"documents": len(self), "faiss": kind, "recall_against_exact": recall}
 
-    @cached_property
-    def documents(self) -> LineFile[Document]:
-        offsets = self._catalog["offsets"] if self.manifest.catalog else None
-        documents = LineFile(self._verified(self.manifest.documents), Document, offsets)
-        if len(documents) != self.manifest.count:
-            raise self._damaged(MANIFEST_FILE)
-        return documents
+    @property
+    def encoder(self) -> TextEncoder:
+        if self._encoder is None:
+            self._encoder = self.load_encoder(self.model, EncoderSettings())
+        return self._encoder
+
+    def load_encoder(self, model: str, settings: EncoderSettings) -> TextEncoder:
+        """Load a model for requests, and refuse one that does not fit these vectors."""
+        encoder = query_encoder(model, settings, self.parts.encoding, self.parts.query_prefix)
+        if encoder is None:
+            raise self._mismatch(model)
+        return encoder
+
+    def _mismatch(self, model: str) -> AgentIRError:
+        return AgentIRError(
+            f"The model '{model}' does not match the vectors in {self.stored.path}, which came from '{self.model}' as "
+            "it was then: the weights, prefix or length differ. Use that model or one tuned against it, or index again."
+        )
+
+    # Documents
+
+    @property
+    def documents(self) -> Sequence[Document]:
+        return self.parts.documents
 
     @cached_property
     def id_rows(self) -> IdRows:
-        return IdRows(KeyTable(self._catalog, "id"), lambda: (document.id for document in self.documents))
+        return IdRows(KeyTable(self.parts.catalog, "id"), lambda: (document.id for document in self.documents))
 
     @cached_property
     def source_rows(self) -> IdRows:
         """The rows of each whole document: one, or all its passages."""
-        return IdRows(KeyTable(self._catalog, "source"), lambda: (document.source_id for document in self.documents))
-
-    @cached_property
-    def lexicon(self) -> Lexicon:
-        return Lexicon(self._verified(self.manifest.lexicon), self.manifest.settings["bm25"]["language"])
-
-    @cached_property
-    def faiss(self) -> Any:
-        """What searches the vectors, by inner product."""
-        import faiss
-
-        part, tuning = self.manifest.approximate, self.manifest.tuning
-        if part and tuning:
-            stored = faiss.read_index(str(self._verified(part)))
-            if stored.ntotal != self.manifest.count:
-                raise self._damaged(MANIFEST_FILE)
-            return Approximate(stored, self.stored_vectors, tuning.parameters, tuning.rescored)
-        index = faiss.IndexFlatIP(self.manifest.dimension)
-        index.codes.resize(self.manifest.count * index.code_size)  # sets the room aside, so that `add` never doubles it
-        index.codes.resize(0)
-        for start in range(0, self.manifest.count, shards.SHARD_DOCUMENTS):
-            stop = min(start + shards.SHARD_DOCUMENTS, self.manifest.count)
-            index.add(self.stored_vectors.read(np.arange(start, stop)))
-        return index
-
-    @cached_property
-    def stored_vectors(self) -> shards.ShardReader:
-        paths = [self.path / name for name in self.manifest.shards]
-        if damaged := next((path for path in paths if not shards.is_whole(path)), None):
-            raise self._damaged(damaged.name)
-        places = self._catalog["places"] if self.manifest.catalog else place_vectors(self._catalog, paths)
-        if places[:, 0].min() < 0 or places[:, 0].max() >= len(paths):
-            raise self._damaged(MANIFEST_FILE)
-        return shards.ShardReader(paths, places, self.manifest.dimension)
-
-    def nearest(self, queries: np.ndarray, depths: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each query's best rows and their scores. FAISS pads a short list with -1, which is dropped."""
-        depths = [min(depth, self.manifest.count) for depth in depths]
-        if self.manifest.approximate:  # a deeper search finds other rows, so a result would depend on its batch
-            found = [self.faiss.search(query[None], depth) for query, depth in zip(queries, depths, strict=True)]
-            results = [(rows[0], scores[0]) for scores, rows in found]
-        else:
-            scores, rows = self.faiss.search(queries, max(depths))
-            results = [(rows[number, :depth], scores[number, :depth]) for number, depth in enumerate(depths)]
-        return [(rows[rows >= 0], scores[rows >= 0]) for rows, scores in results]
-
-    def title(self, source_id: str) -> str:
-        rows = self.source_rows.get(source_id)
-        return (self.documents[rows[0]].title if rows else "") or source_id
-
-    def source_id(self, key: str) -> str | None:
-        return self.documents[min(rows)].source_id if (rows := self.rows_of([key])) else None
-
-    def text(self, source_id: str) -> str:
-        return self.whole_document(self.source_rows[source_id][0]).text
-
-    def whole_documents(self) -> Iterator[Document]:
-        for row, document in enumerate(self.documents):
-            if not document.parent:
-                yield document
-            elif self.source_rows[document.parent][0] == row:
-                yield self.whole_document(row)
-
-    def whole_document(self, row: int) -> Document:
-        """The document that a row is, or is a passage of."""
-        document = self.documents[row]
-        if not document.parent:
-            return document
-        texts = [self.documents[other].text for other in self.source_rows[document.parent]]
-        text = join_passages(texts, PassageSettings(**self.manifest.settings["passages"]))
-        return Document(document.parent, text, document.title, document.metadata)
-
-    def vectors(self, rows: Iterable[int]) -> np.ndarray:
-        wanted = np.fromiter(rows, dtype=np.int64)
-        return self.stored_vectors.read(wanted) if self.manifest.approximate else self.faiss.reconstruct_batch(wanted)
+        table = KeyTable(self.parts.catalog, "source")
+        return IdRows(table, lambda: (document.source_id for document in self.documents))
 
     def row(self, document_id: str) -> int:
         return self.id_rows[document_id][0]
@@ -180,45 +150,108 @@ class Index:
         """The rows of these passages or whole documents. Unknown ids are passed over."""
         return {row for key in ids for row in self.id_rows.get(key) or self.source_rows.get(key, [])}
 
-    def rows_named_in(self, terms: Sequence[str]) -> list[int]:
-        """The rows whose title these terms spell out. Of a title that many share, only the first few."""
-        names = KeyTable(self._catalog, "name")
-        starts, ends = names.spans(phrase_keys(terms))
-        spans = zip(starts[starts < ends], ends[starts < ends], strict=True)
-        return [row for start, end in spans for row in names.rows[start : min(end, start + _ROWS_PER_NAME)].tolist()]
-
     def with_copies(self, rows: Iterable[int]) -> set[int]:
         """These rows, and every other that has the same text."""
-        texts = KeyTable(self._catalog, "text")
-        return {copy for row in rows for copy in texts.find(bytes.fromhex(shards.text_key(self.documents[row])))}
+        texts = KeyTable(self.parts.catalog, "text")
+        return {copy for row in rows for copy in texts.find(bytes.fromhex(text_key(self.documents[row])))}
+
+    def title(self, source_id: str) -> str:
+        rows = self.source_rows.get(source_id)
+        return (self.documents[rows[0]].title if rows else "") or source_id
+
+    def source_id(self, key: str) -> str | None:
+        rows = self.rows_of([key])
+        return self.documents[min(rows)].source_id if rows else None
+
+    def text(self, source_id: str) -> str:
+        return self.whole_document(self.source_rows[source_id][0]).text
+
+    def whole_document(self, row: int) -> Document:
+        """The document that a row is, or is a passage of."""
+        document = self.documents[row]
+        if not document.parent:
+            return document
+        texts = [self.documents[other].text for other in self.source_rows[document.parent]]
+        text = join_passages(texts, self.parts.settings.passages)
+        return Document(document.parent, text, document.title, document.metadata)
+
+    def whole_documents(self) -> Iterator[Document]:
+        for row, document in enumerate(self.documents):
+            if not document.parent:
+                yield document
+            elif self.source_rows[document.parent][0] == row:
+                yield self.whole_document(row)
 
     def hits(self, rows: Iterable[int], scores: Iterable[float]) -> list[Hit]:
         documents = (self.documents[row] for row in rows)
         return [
-            Hit(doc.id, float(score), doc.title, doc.text, parent=doc.parent)
-            for doc, score in zip(documents, scores, strict=True)
+            Hit(document.id, float(score), document.title, document.text, "", document.parent, dict(document.metadata))
+            for document, score in zip(documents, scores, strict=True)
         ]
 
+    # Searching
+
+    @property
+    def lexicon(self) -> Lexicon:
+        return self.parts.lexicon
+
     @cached_property
-    def _catalog(self) -> catalog.Arrays:
-        if self.manifest.catalog:
-            return catalog.load_arrays(self._verified(self.manifest.catalog))
-        return catalog.document_arrays(self.documents, self.manifest.settings["bm25"]["language"])
+    def names(self) -> Names:
+        return Names(self.documents, self.lexicon, KeyTable(self.parts.catalog, "name"))
 
-    def _verified(self, part: Part) -> Path:
-        if not part.is_whole(self.path):
-            raise self._damaged(part.name)
-        return self.path / part.name
+    def allowed(self, request: SearchRequest) -> np.ndarray | None:
+        """A mask of the rows that the request's filter lets through, or None if it has no filter."""
+        conditions = parse_filter(request.filter)
+        return self._metadata.allowed(conditions) if conditions else None
 
-    def _damaged(self, name: str) -> AgentIRError:
-        return AgentIRError(
-            f"{self.path / name} is missing or damaged. Build the index again; undamaged vectors are reused."
-        )
+    def vectors(self, rows: Iterable[int]) -> np.ndarray:
+        wanted = np.fromiter(rows, dtype=np.int64)
+        if self.parts.approximate or isinstance(self.parts, MemoryParts):
+            return self.parts.read_vectors(wanted)
+        return self._flat.reconstruct_batch(wanted)
 
+    def nearest(
+        self, queries: np.ndarray, depths: Sequence[int], masks: Sequence[np.ndarray | None] | None = None
+    ) -> list[Ranking]:
+        """Each query's best rows by inner product, among those that its mask allows."""
+        masks = masks or [None] * len(queries)
+        free = [number for number, allowed in enumerate(masks) if allowed is None]
+        found = self._nearest_of_all(queries[free], [min(depths[number], len(self)) for number in free])
+        return [
+            next(found) if allowed is None else self._nearest_among(query, depth, np.flatnonzero(allowed))
+            for query, depth, allowed in zip(queries, depths, masks, strict=True)
+        ]
 
-def place_vectors(arrays: catalog.Arrays, paths: Sequence[Path]) -> np.ndarray:
-    texts = KeyTable(arrays, "text")
-    places = catalog.no_places(len(texts.rows))
-    for number, path in enumerate(paths):
-        catalog.place_shard(places, texts, number, shards.shard_keys(path))
-    return places
+    def _nearest_of_all(self, queries: np.ndarray, depths: Sequence[int]) -> Iterator[Ranking]:
+        """FAISS pads a short list with -1, which is dropped."""
+        approximate = self.parts.approximate
+        if approximate:  # a deeper search finds other rows, so a result would depend on its batch
+            found = (approximate.search(query[None], depth) for query, depth in zip(queries, depths, strict=True))
+            lists = ((scores[0], rows[0]) for scores, rows in found)
+        else:
+            lists = (pair for pair in zip(*self._flat.search(queries, max(depths)), strict=True))
+        for (scores, rows), depth in zip(lists, depths, strict=True):
+            yield Ranking(rows[rows >= 0][:depth], scores[rows >= 0][:depth])
+
+    def _nearest_among(self, query: np.ndarray, depth: int, rows: np.ndarray) -> Ranking:
+        """Exact, since an approximate search may meet none of the few rows that a filter allows."""
+        scores = np.empty(len(rows), dtype=np.float32)
+        for start in range(0, len(rows), SHARD_DOCUMENTS):
+            block = slice(start, start + SHARD_DOCUMENTS)
+            scores[block] = np.einsum("rd,d->r", self.vectors(rows[block]), query)
+        return Ranking.of(rows, scores, depth)
+
+    @cached_property
+    def _flat(self) -> Any:
+        import faiss
+
+        flat = faiss.IndexFlatIP(self.parts.dimension)
+        flat.codes.resize(len(self) * flat.code_size)  # sets the room aside, so that `add` never doubles it
+        flat.codes.resize(0)
+        for start in range(0, len(self), SHARD_DOCUMENTS):
+            flat.add(self.parts.read_vectors(np.arange(start, min(start + SHARD_DOCUMENTS, len(self)))))
+        return flat
+
+    @cached_property
+    def _metadata(self) -> MetadataTable:
+        return MetadataTable(self.documents)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,22 @@ from agentir.index.terms import Analyzer
 
 
 class Lexicon:
-    def __init__(self, folder: Path, language: str) -> None:
+    def __init__(self, bm25: Any, analyze: Analyzer) -> None:
+        self._bm25 = bm25
+        self.analyze = analyze
+
+    @classmethod
+    def load(cls, folder: Path, analyze: Analyzer) -> "Lexicon":
         import bm25s
 
-        self.analyze = Analyzer(language)
-        self._bm25 = bm25s.BM25.load(folder, mmap=True, allow_pickle=False, show_progress=False)
+        bm25 = bm25s.BM25.load(folder, mmap=True, allow_pickle=False, show_progress=False)
         for name in ("data", "indices", "indptr"):  # still mapped, but a plain array is quicker to slice
-            self._bm25.scores[name] = np.asarray(self._bm25.scores[name])
+            bm25.scores[name] = np.asarray(bm25.scores[name])
+        return cls(bm25, analyze)
+
+    def distinct_scores(self, terms: Iterable[str]) -> np.ndarray:
+        """Scores with each term counted once, so that repeating a word gives it no more weight."""
+        return self.scores(dict.fromkeys(terms))
 
     def scores(self, terms: Iterable[str]) -> np.ndarray:
         """Every document's score. Unknown terms, or none at all, give zeros."""

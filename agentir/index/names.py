@@ -1,40 +1,56 @@
-"""Keys for documents' names, and for every phrase of a text that could be one."""
+"""Which documents a text names, by spelling out their titles."""
 
-import re
-import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
-import numpy as np
+from agentir.index.catalog import KeyTable
+from agentir.index.lexicon import Lexicon
+from agentir.index.name_keys import name_terms, phrase_keys
+from agentir.records import Document
 
-from agentir.index.terms import Analyzer
+READ_CHARACTERS = 4_000
 
-_LONGEST_NAME = 10
-_MULTIPLIER = 0x9E3779B97F4A7C15
-_QUALIFIER = re.compile(r"\([^()]*\)$")
-
-
-def name_terms(title: str, analyze: Analyzer) -> list[str]:
-    """`Orla (river)` is named by writing `Orla`."""
-    return analyze(_QUALIFIER.sub("", title[:500].strip()))
+_ROWS_PER_NAME = 20
+_RARE_IDF = 12.0  # a name whose terms' idf sums to this is unlikely to be written by chance
 
 
-def name_key(terms: Sequence[str]) -> int:
-    key = 0
-    for term in terms:
-        key = (key + _term_key(term)) * _MULTIPLIER % 2**64
-    return key
+class Name(NamedTuple):
+    terms: list[str]
+    rarity: float  # from 0 to 1
 
 
-def phrase_keys(terms: Sequence[str]) -> np.ndarray:
-    """The `name_key` of each run of neighbouring terms."""
-    singles = np.array([_term_key(term) for term in terms], dtype=np.uint64)
-    keys, runs = np.zeros_like(singles), [singles[:0]]
-    for length in range(min(_LONGEST_NAME, len(terms))):
-        keys = (keys[: len(terms) - length] + singles[length:]) * np.uint64(_MULTIPLIER)
-        runs.append(keys)
-    return np.unique(np.concatenate(runs))
+class Names:
+    def __init__(self, documents: Sequence[Document], lexicon: Lexicon, keys: KeyTable) -> None:
+        self._documents = documents
+        self._lexicon = lexicon
+        self._keys = keys
+        self.of = lru_cache(16_384)(self._name)
+        self.text_terms = lru_cache(2_048)(self._text_terms)
+        self._named_in = lru_cache(4_096)(self._others_named_in)
 
+    def within(self, terms: Sequence[str]) -> dict[int, float]:
+        """The rows that these terms name, each with its name's rarity. Of a title that many share, the first few."""
+        starts, ends = self._keys.spans(phrase_keys(terms))
+        spans = zip(starts[starts < ends], ends[starts < ends], strict=True)
+        rows = (row for start, end in spans for row in self._keys.rows[start:end][:_ROWS_PER_NAME].tolist())
+        return {row: self.of(row).rarity for row in rows}
 
-def _term_key(term: str) -> int:
-    data = term.encode(errors="replace")
-    return zlib.crc32(data) << 32 | zlib.adler32(data)
+    def pointed_to_by(self, shares: Mapping[int, float]) -> dict[int, float]:
+        """The rows that these rows' texts name, each with the summed share of those that name it, times its rarity."""
+        pointed: dict[int, float] = {}
+        for source, share in shares.items():
+            for row, rarity in self._named_in(source).items():
+                pointed[row] = pointed.get(row, 0.0) + share * rarity
+        return pointed
+
+    def _name(self, row: int) -> Name:
+        terms = name_terms(self._documents[row].title, self._lexicon.analyze)
+        return Name(terms, min(sum(map(self._lexicon.idf, terms)) / _RARE_IDF, 1.0))
+
+    def _text_terms(self, row: int) -> list[str]:
+        return self._lexicon.analyze(self._documents[row].text[:READ_CHARACTERS])
+
+    def _others_named_in(self, source: int) -> dict[int, float]:
+        named = self.within(self.text_terms(source))
+        return {row: rarity for row, rarity in named.items() if self.of(row).terms != self.of(source).terms}

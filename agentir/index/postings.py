@@ -1,9 +1,11 @@
 """Writes a bm25s index a block at a time. bm25s's own builder holds every document's terms in memory."""
 
+import io
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,32 +16,48 @@ from agentir.settings import Bm25Settings
 _BLOCK = 8192
 
 
-def write_lexicon(folder: Path, documents: Iterable[Document], config: Bm25Settings) -> None:
+def write_lexicon(folder: Path, documents: Iterable[Document], settings: Bm25Settings) -> None:
+    with tempfile.TemporaryFile(dir=folder) as spill:
+        _build(documents, settings, spill).save(folder, show_progress=False)
+
+
+def build_in_memory(documents: Iterable[Document], settings: Bm25Settings) -> Any:
+    return _build(documents, settings, io.BytesIO())
+
+
+def _build(documents: Iterable[Document], settings: Bm25Settings, spill: IO[bytes]) -> Any:
+    """The first pass counts terms and spills each block's postings. The second scores them and puts them in place."""
     import bm25s
 
-    vocabulary, frequencies = {"": 0}, np.zeros(1, dtype=np.int64)
+    vocabulary = {"": 0}
+    frequencies = np.zeros(1, dtype=np.int64)
     count = total_length = blocks = 0
-    with tempfile.TemporaryFile(dir=folder) as spill:
-        for lengths, terms, rows, repeats in _blocks(documents, Analyzer(config.language), vocabulary):
-            np.save(spill, np.stack([terms, rows + count, repeats, lengths[rows]]).astype(np.int32))
-            frequencies.resize(len(vocabulary), refcheck=False)
-            np.add.at(frequencies, terms, 1)
-            count, total_length, blocks = count + len(lengths), total_length + int(lengths.sum()), blocks + 1
+    for lengths, terms, rows, repeats in _blocks(documents, Analyzer(settings.language), vocabulary):
+        np.save(spill, np.stack([terms, rows + count, repeats, lengths[rows]]).astype(np.int32))
+        frequencies.resize(len(vocabulary), refcheck=False)
+        np.add.at(frequencies, terms, 1)
+        count += len(lengths)
+        total_length += int(lengths.sum())
+        blocks += 1
 
-        starts = np.append(0, frequencies.cumsum())
-        idf = np.log1p((count - frequencies + 0.5) / (frequencies + 0.5))
-        scores, indices, free = np.empty(starts[-1], np.float32), np.empty(starts[-1], np.int32), starts[:-1].copy()
-        spill.seek(0)
-        for terms, rows, repeats, lengths in (np.load(spill) for _ in range(blocks)):
-            places = free[terms] + np.arange(len(terms)) - terms.searchsorted(terms)
-            damping = config.k1 * (1 - config.b + config.b * lengths * count / max(total_length, 1))
-            scores[places], indices[places] = idf[terms] * repeats / (repeats + damping), rows
-            np.add.at(free, terms, 1)
+    starts = np.append(0, frequencies.cumsum())
+    idf = np.log1p((count - frequencies + 0.5) / (frequencies + 0.5))
+    scores = np.empty(starts[-1], np.float32)
+    indices = np.empty(starts[-1], np.int32)
+    next_free = starts[:-1].copy()
+    spill.seek(0)
+    for terms, rows, repeats, lengths in (np.load(spill) for _ in range(blocks)):
+        places = next_free[terms] + np.arange(len(terms)) - terms.searchsorted(terms)
+        damping = settings.k1 * (1 - settings.b + settings.b * lengths * count / max(total_length, 1))
+        scores[places] = idf[terms] * repeats / (repeats + damping)
+        indices[places] = rows
+        np.add.at(next_free, terms, 1)
 
-    bm25 = bm25s.BM25(k1=config.k1, b=config.b, method="lucene")
+    bm25 = bm25s.BM25(k1=settings.k1, b=settings.b, method="lucene")
     bm25.scores = {"data": scores, "indices": indices, "indptr": starts, "num_docs": count}
-    bm25.vocab_dict, bm25.nonoccurrence_array = vocabulary, None
-    bm25.save(folder, show_progress=False)
+    bm25.vocab_dict = vocabulary
+    bm25.nonoccurrence_array = None
+    return bm25
 
 
 def _blocks(documents: Iterable[Document], analyze: Analyzer, vocabulary: dict[str, int]) -> Iterator[tuple]:

@@ -61,7 +61,8 @@ class ShardReader:
         return len(self._places)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        places, size = self._places[rows], 4 * self.dimension
+        places = self._places[rows]
+        size = 4 * self.dimension
         order = np.lexsort((places[:, 1], places[:, 0]))
         shards, positions = places[order].T
         starts = np.flatnonzero((np.diff(shards, prepend=-1) != 0) | (np.diff(positions, prepend=-2) != 1))

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentir.config import Config
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.loading import local_encoder
 from agentir.errors import AgentIRError, import_extra
 from agentir.records import Document
-from agentir.settings import EncoderSettings
-
-if TYPE_CHECKING:
-    from agentir.encoders.local import LocalEncoder
+from agentir.settings import EncoderSettings, VectorSettings
 
 Advance = Callable[[int], object]
 
@@ -28,18 +26,20 @@ class Batch(NamedTuple):
 Source = Callable[[Iterable[Batch], Advance], Iterator[tuple[Batch, np.ndarray]]]
 
 
-def vector_source(documents: Sequence[Document], encoder: "LocalEncoder", config: Config) -> Source:
-    if config.vectors.file:
-        return _VectorFile(config.vectors.file, documents, encoder, config.vectors.check_file)
-    if config.vectors.ray:
-        return partial(_encode_on_ray, encoder, config)
+def vector_source(documents: Sequence[Document], encoder: TextEncoder, settings: VectorSettings) -> Source:
+    if settings.file:
+        return _VectorFile(settings.file, documents, encoder, settings.check_file)
+    if settings.ray:
+        return partial(_encode_on_ray, encoder, settings)
     return lambda batches, advance: ((batch, encoder.encode_documents(batch.documents, advance)) for batch in batches)
 
 
 class _VectorFile:
-    def __init__(self, path: str, documents: Sequence[Document], encoder: "LocalEncoder", check: bool) -> None:
-        self._path, wanted = path, (len(documents), encoder.model.get_embedding_dimension())
-        if (found := self._open()).shape != wanted or found.dtype.kind != "f":
+    def __init__(self, path: str, documents: Sequence[Document], encoder: TextEncoder, check: bool) -> None:
+        self._path = path
+        wanted = (len(documents), encoder.dimension)
+        found = self._open()
+        if found.shape != wanted or found.dtype.kind != "f":
             raise AgentIRError(
                 f"{path} holds {found.dtype} of shape {found.shape}, and the corpus and model need floats of shape "
                 f"{wanted}: a row for each document or passage, in order."
@@ -47,9 +47,8 @@ class _VectorFile:
         if check:
             rows = list(range(min(_CHECKED_VECTORS, len(documents))))
             sample = Batch(rows, [documents[row] for row in rows])
-            if (
-                cosine := (self._read(sample) * encoder.encode_documents(sample.documents)).sum(1).mean()
-            ) < _LEAST_COSINE:
+            cosine = (self._read(sample) * encoder.encode_documents(sample.documents)).sum(1).mean()
+            if cosine < _LEAST_COSINE:
                 raise AgentIRError(
                     f"The first vectors in {path} are not what '{encoder.name}' gives their documents (cosine "
                     f"{cosine:.2f}). Check --model, its prefix and the rows' order, or set vectors.check_file=false."
@@ -79,25 +78,26 @@ class _VectorFile:
 
 
 def _encode_on_ray(
-    encoder: "LocalEncoder", config: Config, batches: Iterable[Batch], advance: Advance
+    encoder: TextEncoder, settings: VectorSettings, batches: Iterable[Batch], advance: Advance
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """A task for each shard. Vectors come back to this process, so the workers need no shared disk."""
-    ray, encoding = import_extra("ray", "ray"), encoder.document_encoding()
+    ray = import_extra("ray", "ray")
+    encoding = encoder.document_encoding()
     name = str(Path(encoder.name).resolve()) if Path(encoder.name).is_dir() else encoder.name
-    settings = config.encoder.model_copy(update=encoding.settings).model_dump_json()
+    for_workers = encoder.settings.model_copy(update=encoding.settings).model_dump_json()
     if connects := not ray.is_initialized():
         try:
-            ray.init(address=config.vectors.ray, log_to_driver=False, logging_level="error")
+            ray.init(address=settings.ray, log_to_driver=False, logging_level="error")
         except (OSError, ValueError) as error:
-            raise AgentIRError(f"Cannot reach Ray at {config.vectors.ray} ({error}). Check --ray.") from None
+            raise AgentIRError(f"Cannot reach Ray at {settings.ray} ({error}). Check --ray.") from None
     running: dict[Any, Batch] = {}
     try:
-        resource = "GPU" if ray.cluster_resources().get("GPU") and config.encoder.device != "cpu" else "CPU"
+        resource = "GPU" if ray.cluster_resources().get("GPU") and encoder.settings.device != "cpu" else "CPU"
         task = ray.remote(num_gpus=int(resource == "GPU"), max_calls=0, max_retries=5)(_encode_in_worker)
         stream = iter(batches)
         while True:
             while len(running) < 2 * ray.cluster_resources().get(resource, 1) and (batch := next(stream, None)):
-                running[task.remote(name, settings, encoding.fingerprint, batch.documents)] = batch
+                running[task.remote(name, for_workers, encoding.fingerprint, batch.documents)] = batch
             if not running:
                 return
             (done,), _ = ray.wait(list(running))
@@ -119,7 +119,5 @@ def _encode_in_worker(name: str, settings: str, fingerprint: str, documents: lis
 
 
 @cache
-def _worker_encoder(name: str, settings: str) -> "LocalEncoder":
-    from agentir.encoders.local import LocalEncoder
-
-    return LocalEncoder(name, EncoderSettings.model_validate_json(settings))
+def _worker_encoder(name: str, settings: str) -> TextEncoder:
+    return local_encoder(name, EncoderSettings.model_validate_json(settings))

@@ -3,32 +3,34 @@
 import io
 from typing import Any
 
-from agentir.report.tables import comparable, percent
-from agentir.util.text import shorten
+from agentir.report.figures import Report, comparable, leading, marked, name_of
+from agentir.util.text import percent, shorten
 
 _TUNED, _OTHER, _INK = "#0b6e99", "#aab4bd", "#1c2730"
 _LINES = (_TUNED, "#b45309", "#4d7c0f", "#7e22ce", "#55636e")
 
 
-def recall_chart(report: dict[str, Any]) -> str:
-    """Bars of recall with their intervals."""
+def recall_chart(report: Report) -> str:
+    """Bars of the leading measure, with their intervals."""
     results = comparable(report)
     axes = _axes(0.36 * len(results) + 0.7)
     for row, (name, result) in enumerate(results.items()):
-        low, high = (100 * bound for bound in result["interval"])
-        is_tuned = result.get("trained", name.startswith("tuned"))
-        axes.barh(row, 100 * result["recall"], height=0.62, color=_TUNED if is_tuned else _OTHER)
+        lead = leading(report, result)
+        low, high = (100 * bound for bound in lead.interval)
+        is_marked = result.get("trained", name == report.get("saved"))
+        axes.barh(row, 100 * lead.value, height=0.62, color=_TUNED if is_marked else _OTHER)
         axes.hlines(row, low, high, color=_INK, linewidth=1.2)
-        axes.text(high + 1, row, percent(result["recall"]), va="center")
-    axes.set_yticks(range(len(results)), list(map(_label, results.values())))
-    axes.set(xlim=(0, 108), xticks=range(0, 101, 20), xlabel=f"Episode recall@{report['k']} (%), with 95% intervals")
+        axes.text(high + 1, row, percent(lead.value), va="center")
+    labels = [_label(result | {"retriever": marked(report, name)}) for name, result in results.items()]
+    axes.set_yticks(range(len(results)), labels)
+    axes.set(xlim=(0, 108), xticks=range(0, 101, 20), xlabel=f"{lead.name}@{report['k']} (%), with 95% intervals")
     axes.invert_yaxis()
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
     return _svg(axes, "bars")
 
 
-def curve_chart(report: dict[str, Any]) -> str:
+def curve_chart(report: Report) -> str:
     """Recall against the number of searches, for the baseline and the best result of each of the best retrievers."""
     best_first = sorted(comparable(report).values(), key=lambda result: -result["recall"])
     shown: dict[str, Any] = {}
@@ -50,7 +52,7 @@ def curve_chart(report: dict[str, Any]) -> str:
 
 def _label(result: dict[str, Any]) -> str:
     """A dollar sign would start a formula."""
-    return shorten(f"{result['retriever']} ({result['input']})", 80).replace("$", r"\$")
+    return shorten(name_of(result), 80).replace("$", r"\$")
 
 
 def _axes(height: float) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 from agentir.report.html import render_html
 from agentir.report.tables import Table, report_tables
+from agentir.util.outputs import REPORT_FILES
 from agentir.util.storage import atomic_file, write_json
-
-REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
+from agentir.util.text import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#&~$!]|:(?=//)|(?<=www)\.")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
@@ -20,7 +20,7 @@ def write_report(folder: Path, report: dict[str, Any]) -> None:
     write_json(folder / "report.json", report)
     for name, text in zip(REPORT_FILES[1:], (render_html(report), _markdown(report), _csv(report)), strict=True):
         with atomic_file(folder / name) as file:
-            file.write(text.encode(errors="replace"))
+            file.write(printable(text).encode())
 
 
 def _markdown(report: dict[str, Any]) -> str:
@@ -51,11 +51,25 @@ def _plain(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
+def _inert(label: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{label}" if label.lstrip(" ").startswith(_FORMULA_START) else label
+
+
 def _csv(report: dict[str, Any]) -> str:
     """A row for each result over all agents, and then for each agent. Scores are fractions."""
     text = io.StringIO()
-    writer = csv.writer(text)
+    writer = csv.writer(text, lineterminator="\n")
     columns = ["episodes", "recall", "low", "high", "gain", "gain_low", "gain_high", "within_noise", "accuracy"]
+    columns += [
+        "step_recall",
+        "step_low",
+        "step_high",
+        "step_gain",
+        "step_gain_low",
+        "step_gain_high",
+        "new_evidence_recall",
+    ]
     writer.writerow(["name", "retriever", "input", "skip_seen", "agent", *columns])
     for skip_seen, results in ((False, report["results"]), (True, report["skip_seen"] or {})):
         for name, result in results.items():
@@ -63,7 +77,7 @@ def _csv(report: dict[str, Any]) -> str:
                 labels = [name, result["retriever"], result["input"], str(skip_seen).lower(), agent]
                 values = [scores["episodes"], scores["recall"], *scores["interval"], scores["gain"]]
                 values += [*scores["gain_interval"], str(scores["within_noise"]).lower(), scores.get("accuracy")]
-                writer.writerow(
-                    [*("'" * label.lstrip(" ").startswith(_FORMULA_START) + label for label in labels), *values]
-                )
+                values += [scores["step_recall"], *scores["step_interval"], scores["step_gain"]]
+                values += [*scores["step_gain_interval"], scores["new_evidence_recall"]]
+                writer.writerow([*map(_inert, labels), *values])
     return text.getvalue()

@@ -1,12 +1,35 @@
 """The report's tables as plain strings, for the terminal and the page alike."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-SKIPPING_TITLE = "Skipping documents that the episode was already shown"
+from agentir.report.figures import (
+    NOISE,
+    NONE,
+    Report,
+    Result,
+    comparable,
+    gain_cells,
+    interval,
+    leading,
+    marked,
+    name_of,
+    share,
+    whole_retrievers,
+)
+from agentir.util.text import percent
 
-_NONE, _NOISE = "-", "≈"
 _STEPS_SHOWN = 6
+_CHOICES = {
+    "context": "Best single input for the encoder",
+    "bm25_context": "Input for BM25",
+    "pointing": "Weight of what the best documents name",
+    "request_vector": "Request vector",
+    "document_side": "Document side",
+    "protection": "Places protected for new evidence",
+    "fusion": "Fusion",
+    "retriever": "Retriever",
+    "encoder": "Encoder, on the held-out questions",
+}
 
 
 class Table(NamedTuple):
@@ -15,154 +38,190 @@ class Table(NamedTuple):
     rows: list[list[str]]
     text_columns: int = 2  # the rest are numbers
     note: str = ""
+    in_terminal: bool = False
 
 
-def percent(fraction: float, signed: bool = False) -> str:
-    return f"{100 * fraction:+.1f}" if signed else f"{100 * fraction:.1f}"
-
-
-def interval(bounds: Sequence[float], signed: bool = False) -> str:
-    return f"{percent(bounds[0], signed)} to {percent(bounds[1], signed)}"
-
-
-def completion(result: dict[str, Any]) -> list[str]:
+def completion(result: Result) -> list[str]:
     searches = result["searches_to_complete"]
-    return [percent(result["complete"]), f"{searches:.2f}" if searches else _NONE]
+    return [percent(result["complete"]), f"{searches:.2f}" if searches else NONE]
 
 
-def comparable(report: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The results that cover every test episode. Logged hits may cover only some agents'."""
-    episodes = report["results"][report["baseline"]]["episodes"]
-    return {name: result for name, result in report["results"].items() if result["episodes"] == episodes}
-
-
-def report_tables(report: dict[str, Any]) -> list[Table]:
-    tables = [overall_table(report), agent_table(report), step_table(report)]
-    if report["skip_seen"]:
-        skipping = overall_table(report | {"results": report["skip_seen"]})
-        tables.append(skipping._replace(title=SKIPPING_TITLE, note="Every retriever here skips, the baseline too."))
+def report_tables(report: Report) -> list[Table]:
+    tables = [overall_table(report)]
+    if "sources" in report:
+        tables += [sources_table(report), removals_table(report), risen_table(report["training"])]
     if "cost" in report["results"][report["baseline"]]:
-        runs = {f"{result['retriever']} ({result['input']})": result["cost"] for result in report["results"].values()}
-        tables[1:2] = [episode_table(runs), accuracy_table(report)]
+        runs = {name_of(result): result["cost"] for result in report["results"].values()}
+        tables += [episode_table(runs), accuracy_table(report)]
+    else:
+        tables.append(agent_table(report))
+    tables.append(step_table(report))
+    if report["skip_seen"]:
+        skipping = overall_table(report | {"results": report["skip_seen"], "metric": "recall"})
+        title = "Skipping documents that the episode was already shown"
+        tables.append(skipping._replace(title=title, note="Every retriever here skips its own earlier hits."))
     if report.get("live"):
         tables.append(live_table(report["live"]))
-    if training := report.get("training"):
-        tables += [validation_table(training), choice_table(training)]
+    if "training" in report:
+        tables += [choice_table(report["training"]), validation_table(report["training"])]
     return [table for table in tables if table.rows]
 
 
-def overall_table(report: dict[str, Any]) -> Table:
+def overall_table(report: Report) -> Table:
+    baseline = report["results"][report["baseline"]]
+    by_step = report["metric"] == "step_recall"
+    has_new = baseline["new_evidence_recall"] is not None
+    others = {"recall": "Episode recall"} if by_step else {}
+    others |= {"new_evidence_recall": "New evidence"} if has_new else {}
     rows = []
     for name, result in comparable(report).items():
-        compared = ["baseline", _NONE] if name == report["baseline"] else _gain(result)
-        rows.append([result["retriever"], result["input"], percent(result["recall"]), *compared, *completion(result)])
-    baseline = report["results"][report["baseline"]]
+        lead = leading(report, result)
+        gain = ["baseline", NONE] if result is baseline else gain_cells(lead.gain, lead.gain_interval)
+        shares = [share(result[key]) for key in others]
+        rows.append([marked(report, name), result["input"], percent(lead.value), *gain, *shares, *completion(result)])
+    notes = ["Step recall is the share of the still missing evidence that one search brings."] if by_step else []
+    notes.append("Episode recall is a union: the share of a question's evidence that any of its searches showed.")
+    notes += ["'New evidence' is the same over the evidence that no training question needed."] if has_new else []
+    notes.append(f"A gain's interval is a paired bootstrap over questions, and {NOISE} marks a gain within noise.")
+    notes.append("'All found' is the share of episodes that found all their evidence, in so many 'Searches'.")
+    measure = f"{leading(report, baseline).name}@{report['k']}"
     return Table(
         f"{baseline['episodes']} test episodes of {baseline['questions']} questions",
-        ["Retriever", "Input", f"Recall@{report['k']}", "Gain", "95% interval", "All found", "Searches"],
+        ["Retriever", "Input", measure, "Gain", "95% interval", *others.values(), "All found", "Searches"],
         rows,
-        note="Recall is the share of a question's evidence that any of the episode's searches showed. "
-        f"A gain's interval is a paired bootstrap over questions, and {_NOISE} marks a gain that is within noise. "
-        "'All found' is the share of episodes that found all their evidence, and 'Searches' is how many those took.",
+        note=" ".join(notes),
+        in_terminal=True,
     )
 
 
-def accuracy_table(report: dict[str, Any]) -> Table:
+def sources_table(report: Report) -> Table:
+    results = report["results"]
+    start = results[report["sources"][0]["over"]]
+    rows = [[name_of(start), percent(start["step_recall"]), NONE, NONE, share(start["new_evidence_recall"])]]
+    rows += [[f"+ {source['part']}", *_paired_cells(report, source)] for source in report["sources"]]
+    header = ["Part", f"Step recall@{report['k']}", "Adds", "95% interval", "New evidence"]
+    note = "The first row is the best retriever without this training. Each later row has all the parts above it."
+    return Table("Where the gain comes from", header, rows, 1, note, in_terminal=True)
+
+
+def removals_table(report: Report) -> Table:
+    results = report["results"]
     rows = [
-        [result["retriever"], result["input"], percent(paired["second"]), *_gain(paired)]
-        for result in report["results"].values()
-        if (paired := result["against_baseline"].get("accuracy"))
+        [results[removal["of"]]["retriever"], results[removal["over"]]["retriever"], *_paired_cells(report, removal)]
+        for removal in report["removals"]
     ]
-    return Table("Live accuracy", ["Retriever", "Input", "Accuracy", "Gain", "95% interval"], rows)
-
-
-def _gain(result: dict[str, Any]) -> list[str]:
-    low, high = result["gain_interval"]
-    return [
-        percent(result["gain"], signed=True) + f" {_NOISE}" * (low <= 0 <= high),
-        interval([low, high], signed=True),
+    header = [
+        "With a part taken out",
+        "Against",
+        f"Step recall@{report['k']}",
+        "Change",
+        "95% interval",
+        "New evidence",
     ]
+    return Table(
+        "What each part is worth", header, rows, note="With no encoder, the fusion is fitted again.", in_terminal=True
+    )
 
 
-def step_table(report: dict[str, Any]) -> Table:
+def _paired_cells(report: Report, paired: dict[str, Any]) -> list[str]:
+    result = report["results"][paired["of"]]
+    gain = gain_cells(paired["step_gain"], paired["step_gain_interval"])
+    return [percent(result["step_recall"]), *gain, share(result["new_evidence_recall"])]
+
+
+def risen_table(training: dict[str, Any]) -> Table:
+    rows = [
+        [document["title"], ", ".join(document["words"]), str(document["episodes"]), f"{document['rise']:+.2f}"]
+        for document in training["risen"]
+    ]
+    header = ["Document", "For queries about", "Episodes that needed it", "Rise in cosine"]
+    return Table("The documents that rose most", header, rows)
+
+
+def accuracy_table(report: Report) -> Table:
+    rows = []
+    for result in report["results"].values():
+        paired = result["against_baseline"].get("accuracy")
+        if paired:
+            gain = gain_cells(paired["gain"], paired["gain_interval"])
+            rows.append([result["retriever"], result["input"], percent(paired["second"]), *gain])
+    return Table("Live accuracy", ["Retriever", "Input", "Accuracy", "Gain", "95% interval"], rows, in_terminal=True)
+
+
+def step_table(report: Report) -> Table:
     steps = report["results"][report["baseline"]]["steps"][:_STEPS_SHOWN]
-    rows = [
-        [result["retriever"], result["input"]]
-        + [percent(result["steps"][n]["recall"]) if n < len(result["steps"]) else _NONE for n in range(len(steps))]
-        for result in comparable(report).values()
-    ]
-    header = ["Retriever", "Input", *(f"Step {step['step']} ({step['searches']})" for step in steps)]
-    return Table("Recall of a single search, by its step (searches)", header, rows)
+    rows = []
+    for name, result in comparable(report).items():
+        recalls = [percent(step["recall"]) for step in result["steps"]] + [NONE] * len(steps)
+        rows.append([marked(report, name), result["input"], *recalls[: len(steps)]])
+    header = ["Retriever", "Input", *(f"Search {step['step']} ({step['searches']})" for step in steps)]
+    return Table("Share of all the evidence in a single search, by its number (searches)", header, rows)
 
 
 def choice_table(training: dict[str, Any]) -> Table:
-    rows = [
-        [kind.capitalize(), f"{option}{' (chosen)' * (option == training[kind])}", percent(recall)]
-        for kind in ("context", "fusion")
-        for option, recall in training[f"{kind}_scores"].items()
-    ]
-    note = "The first option of each kind stands unless another leads it by more than a standard error."
-    return Table("Choices made on the validation questions", ["Choice", "Option", "Recall"], rows, note=note)
+    rows = []
+    for key, title in _CHOICES.items():
+        choice = training["choices"].get(key)
+        for option, recall in choice["scores"].items() if choice else ():
+            name = f"{option} (chosen)" if option == choice["chosen"] else option
+            rows.append([title, name, percent(recall), share(choice["new_evidence"].get(option))])
+    note = "Scores are cross-validated by question. Most first options stand unless another leads by a standard error."
+    return Table(
+        "Choices made on the training questions", ["Choice", "Option", "Step recall", "New evidence"], rows, note=note
+    )
 
 
 def episode_table(summaries: dict[str, dict[str, Any]]) -> Table:
     """Live runs side by side, whatever their tools."""
 
-    def cell(value: float | None, form: str = "") -> str:
-        return _NONE if value is None else format(value, form) if form else percent(value)
+    def number(value: float | None, form: str) -> str:
+        return NONE if value is None else format(value, form)
 
     rows = [
         [
             name,
-            cell(run["accuracy"]),
-            " / ".join(cell(run["coverage"][kind]) for kind in ("any", "mean", "all")),
-            cell(run["localization"]),
-            cell(run["nDCG@10"], ".3f"),
+            share(run["accuracy"]),
+            " / ".join(share(run["coverage"][kind]) for kind in ("any", "mean", "all")),
+            share(run["localization"]),
+            number(run["nDCG@10"], ".3f"),
             " / ".join(str(count) for count in run["wrong_by_gold_surfaced"].values()),
-            cell(run["tool_calls"], ".1f"),
-            cell(run["tokens"], ",.0f"),
-            cell(run["seconds"], ".1f"),
+            number(run["tool_calls"], ".1f"),
+            number(run["tokens"], ",.0f"),
+            number(run["seconds"], ".1f"),
         ]
         for name, run in summaries.items()
     ]
     header = ["Run", "Accuracy", "Coverage", "Localization", "nDCG@10", "Wrong", "Calls", "Tokens", "Seconds"]
     note = "Coverage is any / mean / all of the gold. Wrong answers are split by none / some / all of it surfaced."
-    return Table("Live episodes, each on average", header, rows, text_columns=1, note=note)
+    return Table("Live episodes, each on average", header, rows, 1, note, in_terminal=True)
 
 
-def agent_table(report: dict[str, Any]) -> Table:
+def agent_table(report: Report) -> Table:
     agents = report["results"][report["baseline"]]["agents"]
-    rows = [
-        [result["retriever"], result["input"]]
-        + [percent(result["agents"][agent]["recall"]) if agent in result["agents"] else _NONE for agent in agents]
-        for result in report["results"].values()
-    ]
+    rows = []
+    for name, result in whole_retrievers(report).items():
+        recalls = [share(result["agents"].get(agent, {}).get("step_recall")) for agent in agents]
+        rows.append([marked(report, name), result["input"], *recalls])
     header = ["Retriever", "Input", *(f"{agent} ({scores['episodes']})" for agent, scores in agents.items())]
-    return Table(f"Recall@{report['k']} by agent (episodes)", header, rows)
+    return Table(f"Step recall@{report['k']} by agent (episodes)", header, rows, in_terminal=len(agents) > 1)
 
 
 def validation_table(training: dict[str, Any]) -> Table:
-    rows = [
-        [
-            f"{score['epoch']}{' (kept)' * (score['epoch'] == training['best_epoch'])}",
-            percent(score["recall"]),
-            percent(score["gain"]),
-        ]
-        for score in training["validation"]
-    ]
-    title = f"Validation on {training['validation_questions']} questions held out of training"
-    return Table(title, ["Epoch", "Recall", "Rank-discounted recall"], rows, text_columns=1)
+    rows = []
+    for score in training["validation"]:
+        epoch = f"{score['epoch']} (kept)" if score["epoch"] == training["best_epoch"] else str(score["epoch"])
+        rows.append([epoch, *(percent(score[key]) for key in ("step_recall", "recall", "gain"))])
+    title = f"The encoder on {training['validation_questions']} questions held out of its training"
+    header = ["Epoch", "Step recall", "Episode recall", "Rank-discounted recall"]
+    return Table(title, header, rows if len(rows) > 1 else [], text_columns=1)
 
 
 def live_table(comparison: dict[str, Any], first: str = "Untrained", second: str = "Tuned") -> Table:
     rows = []
     for name, metric in comparison["metrics"].items():
         scale = 0.01 if name == "searches" else 1  # the only one that is not a share
-        before, after, gain, *bounds = (
-            scale * value for value in (metric["first"], metric["second"], metric["gain"], *metric["gain_interval"])
-        )
-        rows.append(
-            [name.replace("_", " "), percent(before), percent(after), percent(gain, True), interval(bounds, True)]
-        )
+        before, after, gain = (scale * metric[key] for key in ("first", "second", "gain"))
+        bounds = interval([scale * bound for bound in metric["gain_interval"]], signed=True)
+        rows.append([name.replace("_", " "), percent(before), percent(after), percent(gain, signed=True), bounds])
     title = f"The live agent on the same {comparison['questions']} questions"
-    return Table(title, ["Metric", first, second, "Difference", "95% interval"], rows, text_columns=1)
+    return Table(title, ["Metric", first, second, "Difference", "95% interval"], rows, 1, in_terminal=True)

@@ -1,128 +1,98 @@
-"""Learned fusion: a weighted sum of dense, BM25 and name signals, in two passes.
-
-The first pass scores what the request itself says. The second adds what its best documents point to, which is
-how evidence is found that the agent has not named yet. No model reads the candidates.
-"""
+"""The learned fusion: a weighted sum of signals, with places kept for what the request plainly asks for."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from agentir.encoders.card import FusionWeights
-from agentir.index.index import Index
-from agentir.index.lexicon import scaled_to_top, top_rows
-from agentir.index.names import name_terms
-from agentir.records import SearchRequest
+from agentir.encoders.card import Fusion, FusionWeights
+from agentir.errors import AgentIRError
+from agentir.index.index import Ranking
+from agentir.protocols import Scorer
+from agentir.records import Hit, SearchRequest
+from agentir.retrievers.bm25 import BM25
+from agentir.retrievers.candidates import OWN_SIGNAL, Candidates, gatherers, visible
+from agentir.retrievers.checks import check_requests
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.document_side import DocumentSide
+from agentir.retrievers.hybrid import Hybrid
+from agentir.settings import BM25_WEIGHT
 
-FIRST_PASS = ("dense", "bm25", "bm25_query", "bm25_question", "named_query", "named_question", "named_reasoning")
-SECOND_PASS = (*FIRST_PASS, "leader", "named_by_leaders", "mentions_leader", "bm25_unanswered")
+FIXED_WEIGHTS = {"dense": 1.0, "bm25": BM25_WEIGHT}
+MOST_PROTECTED = 4
 
-TEMPERATURE = 0.05  # turns a fused score into a logit
-
-_LEADERS, _LEADER_SOFTENING = 5, 2.0
-_SIDE_DEPTH = 10
-_QUERY_ALONE, _QUERY_RANK = {"bm25_query": 1.0, "named_query": 0.5}, 3
-_READ_CHARACTERS = 4_000
-_TELLING_IDF = 12.0  # a name whose terms' idf sums to this is unlikely to be written by chance
-
-Signal = np.ndarray | dict[int, float]  # by row: for every document, or for the few that have it
-
-
-class Candidates(NamedTuple):
-    rows: np.ndarray
-    signals: np.ndarray  # [rows, signals]
-
-    def scores(self, names: Sequence[str], weights: Mapping[str, float]) -> np.ndarray:
-        return self.signals @ np.array([weights.get(name, 0.0) for name in names], dtype=np.float32)
+_QUERY_ALONE = {"bm25_query": 1.0, "named_query": 0.5}
+_UNTRAINED_HYBRID = {"cosine_query": 1.0, "cosine_step": 1.0, "bm25_query": 0.5, "bm25_step": 0.5}
+_FIRST_KEPT_PLACE = 3
+_LAST_KEPT_PLACE = 5
+_BARE_WEIGHTS = FusionWeights(FIXED_WEIGHTS, FIXED_WEIGHTS | dict.fromkeys(_UNTRAINED_HYBRID, 0.0))
 
 
-class Names:
-    """Which documents a text names, each with how telling its name is."""
+class Fused:
+    """A bare query gets the fixed weights, since the others were learned for requests that say more."""
 
-    def __init__(self, index: Index) -> None:
-        self.index = index
-        self.of = lru_cache(16_384)(self._name)
+    def __init__(self, fixed: Hybrid, bm25: BM25, fusion: Fusion, scorers: Mapping[str, Scorer]) -> None:
+        _check_scorers(fusion, scorers)
+        self.index = fixed.index
+        self._fixed = fixed
+        # The second pass follows names itself, so the vector need not.
+        unpointed = replace(fixed.dense.mix, pointing=0.0)
+        self.dense = Dense(self.index, unpointed, encoder=fixed.dense.encoder, side=fixed.dense.side)
+        self._bm25 = bm25
+        self._fusion = fusion
+        self._scorers = scorers
 
-    def within(self, terms: Sequence[str]) -> dict[int, float]:
-        return {row: self.of(row)[1] for row in self.index.rows_named_in(terms)}
+    def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
+        check_requests(requests, k)
+        all_weights = [self._weights_for(request) for request in requests]
+        fused = [request for request, weights in zip(requests, all_weights, strict=True) if weights]
+        others = [request for request, weights in zip(requests, all_weights, strict=True) if not weights]
+        gathering = gatherers(fused, self.dense, self._bm25, self._scorers, k)
+        fixed_results = iter(self._fixed.search(others, k=k))
+        results = []
+        for request, weights in zip(requests, all_weights, strict=True):
+            if weights is None:
+                results.append(next(fixed_results))
+                continue
+            candidates = next(gathering).second_pass(weights.first, weights.second)
+            wanted = candidates.without(self.index.rows_of(request.exclude))
+            results.append(self.index.hits(*rank(wanted, weights.second, self.dense.side, self._fusion.protected, k)))
+        return results
 
-    def _name(self, row: int) -> tuple[list[str], float]:
-        terms = name_terms(self.index.documents[row].title, self.index.lexicon.analyze)
-        return terms, min(sum(map(self.index.lexicon.idf, terms)) / _TELLING_IDF, 1.0)
+    def _weights_for(self, request: SearchRequest) -> FusionWeights | None:
+        learned = self._fusion.weights_for(visible(request, self._bm25))
+        return learned or (_BARE_WEIGHTS if self.dense.side else None)
 
 
-class Search:
-    """The signals of one request. `bm25` is its whole context's, and `dense_rows` are its vector's neighbours."""
+def rank(
+    candidates: Candidates, weights: Mapping[str, float], side: DocumentSide | None, protected: int, k: int
+) -> Ranking:
+    """Two kinds of document are kept in the top five, whatever the weights say.
 
-    def __init__(
-        self, names: Names, request: SearchRequest, vector: np.ndarray, dense_rows: np.ndarray, bm25: np.ndarray
-    ) -> None:
-        self._names, self._index, self._vector = names, names.index, vector
-        analyze = self._index.lexicon.analyze
-        query, question = analyze(request.query[:_READ_CHARACTERS]), analyze(request.question[:_READ_CHARACTERS])
-        reasoning = analyze(request.reasoning[-_READ_CHARACTERS:])
-        self._wanted = question or [*reasoning[-50:], *query]
-        wanted = self._bm25(self._wanted)
-        self._wanted_top = wanted.max() or 1
-        self._signals: dict[str, Signal] = {
-            "bm25": bm25,
-            "bm25_query": scaled_to_top(self._bm25(query)),
-            "bm25_question": wanted / self._wanted_top,
-            "named_query": names.within(query),
-            "named_question": names.within(question),
-            "named_reasoning": names.within(reasoning),
-        }
-        self.first = self._candidates(np.union1d(dense_rows, top_rows(bm25, len(dense_rows))), FIRST_PASS)
+    The query's own best match lets an agent change course. The untrained hybrid's best that were never evidence keep
+    old answers from crowding out new ones.
+    """
+    scores = candidates.scores(weights)
+    by_query = candidates.scores(_QUERY_ALONE)
+    kept = [int(by_query.argmax())] if by_query.max(initial=0) > 0 else []
+    if side:
+        plain_best = np.argsort(-candidates.scores(_UNTRAINED_HYBRID), kind="stable")[:protected]
+        kept += plain_best[~side.is_learned(candidates.rows[plain_best])].tolist()
+    kept = list(dict.fromkeys(kept))[:MOST_PROTECTED]
+    first_place = min(_FIRST_KEPT_PLACE, _LAST_KEPT_PLACE - len(kept) + 1)
+    for place, position in enumerate(sorted(kept, key=lambda position: -scores[position]), first_place):
+        if len(scores) > place:
+            just_above_that_place = np.sort(scores)[-place:][:2].mean()
+            scores[position] = max(scores[position], just_above_that_place)
+    return Ranking.of(candidates.rows, scores, k)
 
-    def second(self, first_weights: Mapping[str, float]) -> Candidates:
-        scores = self.first.scores(FIRST_PASS, first_weights)
-        best = np.argsort(-scores, kind="stable")[:_LEADERS]
-        shares = np.exp((scores[best] - scores.max()) / (TEMPERATURE * _LEADER_SOFTENING))
-        leaders = dict(zip(self.first.rows[best].tolist(), (shares / shares.sum()).tolist(), strict=True))
-        texts = {
-            row: self._index.lexicon.analyze(self._index.documents[row].text[:_READ_CHARACTERS]) for row in leaders
-        }
-        named: dict[int, float] = {}
-        for leader, share in leaders.items():
-            for row, telling in self._names.within(texts[leader]).items():
-                if self._names.of(row)[0] != self._names.of(leader)[0]:
-                    named[row] = named.get(row, 0.0) + share * telling
 
-        top, share = next(iter(leaders.items()))
-        name, telling = self._names.of(top)
-        answered = {*name, *texts[top]}
-        self._signals |= {
-            "leader": leaders,
-            "named_by_leaders": named,
-            "mentions_leader": share * telling * scaled_to_top(self._bm25(name)),
-            "bm25_unanswered": self._bm25([term for term in self._wanted if term not in answered]) / self._wanted_top,
-        }
-        return self._candidates(self.first.rows, SECOND_PASS)
-
-    def rank(self, weights: FusionWeights, excluded: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and scores. The query's own best match is kept near the top, so that an agent can change course."""
-        rows, signals = self.second(weights.first)
-        allowed = ~np.isin(rows, excluded)
-        candidates = Candidates(rows[allowed], signals[allowed])
-        scores, by_query = candidates.scores(SECOND_PASS, weights.second), candidates.scores(SECOND_PASS, _QUERY_ALONE)
-        if len(scores) > _QUERY_RANK and by_query.max() > 0:
-            own = by_query.argmax()
-            scores[own] = max(scores[own], np.sort(scores)[-_QUERY_RANK:][:2].mean())
-        return candidates.rows, scores
-
-    def _bm25(self, terms: Sequence[str]) -> np.ndarray:
-        return self._index.lexicon.scores(dict.fromkeys(terms))
-
-    def _candidates(self, rows: np.ndarray, names: Sequence[str]) -> Candidates:
-        """`rows`, and those that any signal rates highly."""
-        signals = [self._signals[name] for name in names[1:]]
-        rated = (list(signal) if isinstance(signal, dict) else top_rows(signal, _SIDE_DEPTH) for signal in signals)
-        rows = np.unique(np.concatenate([rows, *rated])).astype(np.int64)
-        listed = rows.tolist()
-        columns = [
-            [signal.get(row, 0) for row in listed] if isinstance(signal, dict) else signal[rows] for signal in signals
-        ]
-        dense = np.einsum("rd,d->r", self._index.vectors(rows), self._vector)
-        return Candidates(rows, np.array([dense, *columns], dtype=np.float32).T)
+def _check_scorers(fusion: Fusion, scorers: Mapping[str, Scorer]) -> None:
+    for weights in filter(None, (fusion.with_question, fusion.without_question)):
+        for name in weights.second:
+            own_name = name.removeprefix(OWN_SIGNAL)
+            if own_name != name and own_name not in scorers:
+                raise AgentIRError(
+                    f"This fusion was fitted with your own signal '{own_name}'. Hand it in from Python, as in "
+                    f"agentir.load(folder, signals={{'{own_name}': ...}}), or set search.fusion=fixed."
+                )

@@ -8,28 +8,29 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agentir.config import Config
-from agentir.errors import ServiceError
+from agentir.errors import AgentIRError, ServiceError
 from agentir.formats.jsonfile import parse_json
 from agentir.formats.logs.hits import list_in, parse_hits
 from agentir.formats.matching import HitMatcher
 from agentir.index.index import Index
 from agentir.records import Hit, SearchRequest
-from agentir.retrievers.retrievers import check_requests
-from agentir.settings import read_key
+from agentir.retrievers.checks import check_requests
+from agentir.settings import SearchSettings, read_key
 from agentir.util.threads import in_threads
 
 _TIMEOUT_SECONDS = 120
 _MAX_RESPONSE_BYTES = 64_000_000
 
 
-class RemoteRetriever:
+class Remote:
     """Its hits are matched to the index's documents, as logged hits are, so that they can be scored."""
 
-    def __init__(self, index: Index, config: Config) -> None:
-        self._index, self._config, self._threads = index, config.search, config.agent.concurrency
+    def __init__(self, index: Index, settings: SearchSettings, threads: int) -> None:
+        self._index = index
+        self._settings = settings
+        self._threads = threads
         self._matcher = HitMatcher(index.documents)
-        self._key = read_key(variable, required=True) if (variable := config.search.remote_key_env) else ""
+        self._key = read_key(settings.remote_key_env, required=True) if settings.remote_key_env else ""
 
     def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
         check_requests(requests, k)
@@ -41,22 +42,27 @@ class RemoteRetriever:
 
     def _match(self, hit: Hit) -> Hit:
         matched = self._matcher.match_hit(hit)
-        if matched.id is None or matched.text:
+        if matched.id is None:
             return matched
         document = self._index.documents[self._index.row(matched.id)]
-        return replace(matched, title=document.title, text=document.text)
+        matched = replace(matched, metadata=document.metadata)
+        return matched if matched.text else replace(matched, title=document.title, text=document.text)
 
     def _body(self, request: SearchRequest, k: int) -> dict[str, Any]:
-        if self._config.remote_protocol == "search-r1":
+        if request.filter and self._settings.remote_protocol != "agentir":
+            raise AgentIRError(f"The {self._settings.remote_protocol} protocol has no filters. Leave the filter out.")
+        if self._settings.remote_protocol == "search-r1":
             return {"queries": [request.query], "topk": k + len(request.exclude), "return_scores": True}
-        if self._config.remote_protocol == "browsecomp-plus":
+        if self._settings.remote_protocol == "browsecomp-plus":
             return {"query": request.query}
         history = [{"query": step.query, "reasoning": step.reasoning} for step in request.history if step.is_search]
-        known = {"reasoning": request.reasoning, "question": request.question, "history": history}
+        known: dict[str, Any] = {"reasoning": request.reasoning, "question": request.question, "history": history}
+        if request.filter:
+            known["filter"] = request.filter
         return {"query": request.query, **known, "exclude": sorted(request.exclude), "k": k}
 
     def _post(self, body: dict[str, Any]) -> list[Any]:
-        url = str(self._config.remote)
+        url = str(self._settings.remote)
         post = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
         if self._key:
             post.add_unredirected_header("Authorization", f"Bearer {self._key}")

@@ -37,7 +37,7 @@ def serve(folder: Path, config: Config, stdio: bool, on_ready: Callable[[dict[st
         service = Service(folder, config)
     if faiss := sys.modules.get("faiss"):
         # Left alone, it scans a flat index once for each query of a batch, unless there are hundreds.
-        faiss.cvar.distance_compute_blas_threshold = _QUERIES_WORTH_A_PRODUCT * service.index.manifest.dimension
+        faiss.cvar.distance_compute_blas_threshold = _QUERIES_WORTH_A_PRODUCT * service.index.parts.dimension
     if stdio:
         return mcp_server(service).run("stdio")
     with _listen(settings.host, settings.port) as listener:
@@ -53,7 +53,7 @@ def serve(folder: Path, config: Config, stdio: bool, on_ready: Callable[[dict[st
         # uvicorn raises the signal again once it has stopped. As an interrupt, that lets temporary files be removed.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            on_ready({"url": f"http://{host}:{listener.getsockname()[1]}", "documents": service.index.manifest.count})
+            on_ready({"url": f"http://{host}:{listener.getsockname()[1]}", "documents": len(service.index)})
             uvicorn.Server(options).run([listener])
 
 

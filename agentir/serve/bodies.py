@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from agentir.formats.filters import parse_filter
 from agentir.formats.logs.hits import parse_hit
 from agentir.records import Hit, SearchRequest, Step
 from agentir.util.text import replace_surrogates
@@ -29,6 +30,11 @@ Text = Annotated[str, BeforeValidator(_mended)]
 Query = Annotated[Text, AfterValidator(_not_blank)]
 Id = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else _mended(value))]
 K = Annotated[int, Field(ge=1, strict=True)]
+Filter = Annotated[
+    dict[str, Any] | None,
+    AfterValidator(parse_filter),
+    Field(description='Conditions on metadata: {"tenant": "a"}, a list for any of, or {"year": {"gte": 2020}}.'),
+]
 Listed = BeforeValidator(_none_as_empty)
 
 
@@ -50,13 +56,14 @@ class SearchBody(BaseModel):
     question: Text = Field(default="", description="The overall question that the agent is working on.")
     history: Annotated[list[EarlierStep], Field(max_length=MOST_ITEMS), Listed] = []
     exclude: Annotated[list[Id], Field(max_length=MOST_ITEMS), Listed] = []
+    filter: Filter = None
     k: K | None = None
     episode: Id = Field(default="", description="Joins the searches of one episode in the request log.")
     log: bool = Field(default=True, description="False keeps this search out of the request log.")
 
     def request(self) -> SearchRequest:
         history = tuple(step.step() for step in self.history)
-        return SearchRequest(self.query, self.reasoning, self.question, history, frozenset(self.exclude))
+        return SearchRequest(self.query, self.reasoning, self.question, history, frozenset(self.exclude), self.filter)
 
 
 class FoundHit(BaseModel):
@@ -65,6 +72,12 @@ class FoundHit(BaseModel):
     title: str
     text: str
     parent: str | None = None
+    metadata: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, hit: Hit) -> "FoundHit":
+        metadata = hit.metadata or None
+        return cls(id=hit.id, score=hit.score, title=hit.title, text=hit.text, parent=hit.parent, metadata=metadata)
 
 
 class Hits(BaseModel):

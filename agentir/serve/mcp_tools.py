@@ -20,7 +20,7 @@ from agentir.agent.file_tools import fill_workspace, grep_tool, read_tool
 from agentir.agent.files.folder import Folder
 from agentir.errors import AgentIRError, ToolError
 from agentir.records import Hit, SearchRequest
-from agentir.serve.bodies import MOST_ITEMS, Id, Query, Text
+from agentir.serve.bodies import MOST_ITEMS, Filter, Id, Query, Text
 from agentir.serve.service import Service
 
 _MOST_WORKSPACES = 64
@@ -47,11 +47,14 @@ def mcp_server(service: Service) -> MCPServer:
         reasoning: Reasoning = "",
         question: Question = "",
         exclude: Annotated[Sequence[Id], Field(description="Docids to leave out.", max_length=MOST_ITEMS)] = (),
+        filter: Filter = None,
     ) -> str:
         """Search the corpus. The retriever reads your reasoning as well as your query. Returns docids and snippets."""
-        hits = await _search(service, SearchRequest(query, reasoning, question, (), frozenset(exclude)), config.eval.k)
+        request = SearchRequest(query, reasoning, question, (), frozenset(exclude), filter)
         shown = [
-            {"docid": hit.id, "score": hit.score, "title": hit.title, "snippet": service.snippet(hit)} for hit in hits
+            {"docid": hit.id, "score": hit.score, "title": hit.title, "snippet": service.snippet(hit)}
+            | ({"metadata": hit.metadata} if hit.metadata else {})
+            for hit in await _search(service, request, config.eval.k)
         ]
         return json.dumps(shown, ensure_ascii=False)
 

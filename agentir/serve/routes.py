@@ -30,7 +30,7 @@ def search_routes(service: Service) -> APIRouter:
     async def search(body: SearchBody) -> Hits:
         """Search with all that the agent knows."""
         (hits,) = await service.search([body.request()], checked(body.k or config.eval.k, "k"), body.episode, body.log)
-        return Hits(hits=[FoundHit.model_validate(hit, from_attributes=True) for hit in hits])
+        return Hits(hits=[FoundHit.of(hit) for hit in hits])
 
     @router.post("/retrieve")
     async def retrieve(body: RetrieveBody) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def search_routes(service: Service) -> APIRouter:
 
     @router.get("/health")
     async def health() -> dict[str, Any]:
-        return {"status": "ok", "documents": service.index.manifest.count, "mode": config.search.mode}
+        return {"status": "ok", "documents": len(service.index), "mode": config.search.mode}
 
     @router.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
@@ -71,7 +71,7 @@ def search_routes(service: Service) -> APIRouter:
 
 
 def embedding_routes(service: Service) -> APIRouter:
-    router, dimension = APIRouter(prefix="/v1"), service.index.manifest.dimension
+    router, dimension = APIRouter(prefix="/v1"), service.index.parts.dimension
 
     @router.post("/embeddings")
     async def embeddings(body: EmbeddingsBody) -> dict[str, Any]:

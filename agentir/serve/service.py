@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
 
-from agentir.commands.assembly import document_encoder, load_query_encoder, open_folder, open_retriever
+from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, open_retriever
 from agentir.config import Config
 from agentir.context import FULL_CONTEXT
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.loading import document_encoder
 from agentir.formats.logs.served import SERVED_FORMAT, ServedSearch
 from agentir.formats.rendered import parse_rendered
 from agentir.records import Document, Hit, SearchRequest
+from agentir.retrievers.mix import Mix, request_vectors, weighted_inputs
 from agentir.serve.batcher import Batcher
 from agentir.util.outputs import check_log_file
 from agentir.util.progress import log
 from agentir.util.storage import value_digest
 from agentir.util.text import TokenCounter
-
-if TYPE_CHECKING:
-    from agentir.encoders.local import LocalEncoder
 
 Side = Literal["query", "document"]
 
@@ -34,9 +34,10 @@ class Service:
         self._log = Path(config.serve.log) if config.serve.log else None
         if self._log:
             check_log_file(self._log, SERVED_FORMAT)
-        needs_model = self.config.search.mode != "bm25" and not self.config.search.remote
-        self._retriever = open_retriever(self.index, self.config, self._query_encoder if needs_model else None)
-        self._batcher, self._tokens = Batcher(config.serve.batch), TokenCounter(config.agent.tokenizer)
+        encoder = self._query_encoder if self.config.search.uses_encoder else None
+        self._retriever = open_retriever(self.index, self.config, encoder)
+        self._batcher = Batcher(config.serve.batch)
+        self._tokens = TokenCounter(config.agent.tokenizer)
         # Each part is loaded and verified before the first client comes.
         log.info("Opened %d documents, for %s search.", len(self.index.documents), self.config.search.mode)
         if not (config.search.remote or config.search.extras):
@@ -64,26 +65,36 @@ class Service:
         return self._tokens.head(hit.text, self.config.agent.snippet_tokens)
 
     @cached_property
-    def _query_encoder(self) -> "LocalEncoder":
+    def _query_encoder(self) -> TextEncoder:
         return load_query_encoder(self.index, self.config)
 
     @cached_property
-    def _document_encoder(self) -> "LocalEncoder":
-        return document_encoder(self._query_encoder, self.config)
+    def _document_encoder(self) -> TextEncoder:
+        return document_encoder(self._query_encoder)
 
     def _search(self, k: int, requests: list[SearchRequest]) -> list[list[Hit]]:
         return self._retriever.search(requests, k=k)
 
+    @cached_property
+    def _mix(self) -> Mix:
+        """An untrained model with no context given reads the whole text, as a plain embeddings server's would."""
+        if self._query_encoder.card or self.config.encoder.context != "auto":
+            return load_learned(self.index, self.config).recipe.mix
+        return Mix.of(FULL_CONTEXT)
+
     def _embed(self, side: Side, texts: list[str]) -> list[tuple[np.ndarray, int]]:
-        encoder = self._query_encoder if side == "query" else self._document_encoder
         if side == "query":
-            context = encoder.card.context if encoder.card else FULL_CONTEXT
-            texts = [encoder.render(parse_rendered(text), context).text for text in texts]
-            vectors = encoder.encode_queries(texts)
+            encoder = self._query_encoder
+            requests = list(map(parse_rendered, texts))
+            vectors = request_vectors(self.index, encoder, requests, self._mix)
+            heaviest = (weighted_inputs(request, self._mix.weights_for(request))[0] for request in requests)
+            read = [encoder.render(request, context).text for request, context, _ in heaviest]
         else:
+            encoder = self._document_encoder
             documents = [Document(str(number), text) for number, text in enumerate(texts)]
-            texts, vectors = list(map(encoder.document_text, documents)), encoder.encode_documents(documents)
-        counts = (min(count, encoder.max_tokens[side]) for count in encoder.count_tokens(texts, side))
+            vectors = encoder.encode_documents(documents)
+            read = list(map(encoder.document_text, documents))
+        counts = (min(count, encoder.max_tokens[side]) for count in encoder.count_tokens(read, side))
         return list(zip(vectors, counts, strict=True))
 
     def _record(

@@ -1,12 +1,15 @@
 """Infers an episode's evidence from its log, for questions that have no gold documents."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from agentir.index.index import Index
 from agentir.records import Episode
+from agentir.settings import Labels
 from agentir.synth.signals import Signals, read_signals
+from agentir.util.progress import progress_bar
 
 MIN_CONFIDENCE = 0.3
 
@@ -23,6 +26,17 @@ WEIGHTS = {
     "matches_conclusion": 2.0,
 }
 _BIAS = -8.4
+
+
+def with_evidence(episodes: Sequence[Episode], index: Index, labels: Labels = "auto") -> list[Episode]:
+    """Infer evidence from the log wherever `labels` asks for it: `auto` does so only where there is no gold."""
+    labelled = []
+    with progress_bar("Finding evidence", len(episodes), "episodes") as bar:
+        for episode in episodes:
+            is_wanted = labels == "log" or (labels == "auto" and not episode.evidence)
+            labelled.append(infer_evidence(episode, index) if is_wanted and episode.source != "log" else episode)
+            bar.update()
+    return labelled
 
 
 def infer_evidence(episode: Episode, index: Index) -> Episode:
@@ -42,7 +56,9 @@ def _confidence_from_use(signals: Signals) -> float:
     if signals.opened:
         proved_useful = signals.picked_up >= 0.5 or signals.holds_answer or signals.quoted
         return 0.8 if proved_useful else MIN_CONFIDENCE
-    return 0.8 if signals.shown and (signals.picked_up == 1 or signals.quoted == 1) else 0.0
+    if signals.shown and (signals.picked_up == 1 or signals.quoted == 1):
+        return 0.8
+    return 0.5 if signals.best_of_a_search else 0.0
 
 
 def _confidence_from_fit(signals: Signals) -> float:

@@ -2,35 +2,54 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agentir.errors import AgentIRError
 from agentir.index.index import Index
 from agentir.index.lexicon import top_rows
 from agentir.index.shards import text_key
-from agentir.protocols import Oracle, Retriever
-from agentir.records import Episode, Example, Hit, Label, Pool, SearchRequest
-from agentir.retrievers.rankers import in_order
+from agentir.protocols import Oracle
+from agentir.records import Document, Episode, Example, Hit, Label, Pool, SearchRequest
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.scorers import in_order, one_score_each
 from agentir.settings import SynthSettings
+from agentir.synth.evidence import with_evidence
 from agentir.util.progress import progress_bar
 
+Scored = list[tuple[Document, float]]
+
 _BATCH = 256
-_USED_BONUS = 10.0  # evidence that a grep or read itself surfaced comes before the rest
+_STEP_SHARE = 0.25
+_USED_LEAD = 10.0  # enough that the softmax leaves the other candidates nothing
 _MIN_WEIGHT = 0.02  # a positive that the oracle all but rules out is no positive
 
 
-def label_steps(
-    episodes: Sequence[Episode], index: Index, retriever: Retriever, oracle: Oracle, config: SynthSettings
-) -> tuple[list[Example], Counter[str]]:
-    """Return a row for each search that can be labelled, and how many were skipped for each reason."""
+class Labelled(NamedTuple):
+    examples: list[Example]
+    skipped: Counter[str]  # searches, by reason
+
+    def checked_examples(self) -> list[Example]:
+        if not self.examples:
+            reasons = ", ".join(f"{reason}: {count}" for reason, count in self.skipped.items()) or "there were none"
+            raise AgentIRError(f"No search could be labelled ({reasons}). docs/method.md explains each reason.")
+        return self.examples
+
+
+def label_steps(episodes: Sequence[Episode], retriever: Dense, oracle: Oracle, settings: SynthSettings) -> Labelled:
+    """Make a row for each search that can be labelled."""
+    index = retriever.index
+    episodes = with_evidence(episodes, index, settings.labels)
     skipped: Counter[str] = Counter()
     steps = []
     for episode in map(_with_reads_as_searches, episodes):
         for position, step in enumerate(episode.trajectory.steps):
             if step.kind != "search":
                 continue
-            if reason := _skip_reason(episode, step.query, config):
+            reason = _skip_reason(episode, step.query, settings)
+            if reason:
                 skipped[reason] += 1
             else:
                 steps.append((episode, position))
@@ -40,20 +59,33 @@ def label_steps(
         for start in range(0, len(steps), _BATCH):
             batch = steps[start : start + _BATCH]
             queries = [SearchRequest(episode.trajectory.steps[step].query) for episode, step in batch]
-            results = retriever.search(queries, k=config.pool)
-            pools = [make_pool(*step, hits, index, config.pool) for step, hits in zip(batch, results, strict=True)]
-            for pool, scores in zip(pools, oracle.score(pools), strict=True):
-                if scores and (label := make_label(pool, scores, oracle.name, config)):
+            results = retriever.search(queries, k=settings.pool)
+            pools = [make_pool(*step, hits, index, settings.pool) for step, hits in zip(batch, results, strict=True)]
+            for pool, scores in zip(pools, oracle_scores(oracle, pools), strict=True):
+                label = make_label(pool, scores, oracle_name(oracle), settings) if scores else None
+                if label:
                     examples.append(label.example(pool.episode.trajectory, tuple(pool.episode.evidence)))
                 else:
                     skipped["no_negatives" if scores else "no_ranking"] += 1
             bar.update(len(batch))
-    return examples, skipped
+    return Labelled(examples, skipped)
+
+
+def oracle_scores(oracle: Oracle, pools: Sequence[Pool]) -> list[list[float] | None]:
+    given = list(oracle.score(pools))
+    if len(given) != len(pools):
+        raise AgentIRError(f"{oracle_name(oracle)} scored {len(given)} pool(s) of {len(pools)}. Give a list for each.")
+    return [one_score_each(scores, len(pool.candidates), oracle) for pool, scores in zip(pools, given, strict=True)]
+
+
+def oracle_name(oracle: Oracle) -> str:
+    return getattr(oracle, "name", type(oracle).__name__)
 
 
 def _with_reads_as_searches(episode: Episode) -> Episode:
     """Reading a file that proved useful shows what the agent wanted just then. Its last query stands in for one."""
-    query, steps = episode.trajectory.question, []
+    query = episode.trajectory.question
+    steps = []
     for step in episode.trajectory.steps:
         query = step.query if step.is_search else query
         is_useful = step.arguments and query and any(hit.source_id in episode.evidence for hit in step.opened)
@@ -61,11 +93,13 @@ def _with_reads_as_searches(episode: Episode) -> Episode:
     return replace(episode, trajectory=replace(episode.trajectory, steps=tuple(steps)))
 
 
-def _skip_reason(episode: Episode, query: str, config: SynthSettings) -> str | None:
+def _skip_reason(episode: Episode, query: str, settings: SynthSettings) -> str | None:
     if not query:
         return "empty_query"
-    if config.correct_only and not episode.trajectory.correct:
+    if settings.correct_only and not episode.trajectory.correct:
         return "outcome_unknown" if episode.trajectory.correct is None else "wrong_answer"
+    if settings.labels == "gold" and episode.source != "gold":
+        return "no_gold"
     if not episode.evidence:
         return "no_gold" if episode.source == "gold" else "no_evidence_in_log"
     return None
@@ -87,32 +121,64 @@ def _best_passage(index: Index, source_id: str, text: str) -> int:
     return rows[best[0] if len(best) else 0]
 
 
-def make_label(pool: Pool, scores: Sequence[float], oracle: str, config: SynthSettings) -> Label | None:
+def make_label(pool: Pool, scores: Sequence[float], oracle: str, settings: SynthSettings) -> Label | None:
     """The oracle's best is the positive, joined by other evidence that it rates. Its worst are the negatives."""
     evidence = pool.episode.evidence
-    step = pool.episode.trajectory.steps[pool.step]
-    used = {hit.source_id for hit in (*step.hits, *step.opened)} & evidence.keys() if step.arguments else set()
-    ranked = in_order(
-        pool.candidates, [s + _USED_BONUS * (d.source_id in used) for d, s in zip(pool.candidates, scores, strict=True)]
-    )
-    best, best_score = ranked[0]
-    weights: dict[str, float] = {}
-    sources: set[str] = set()
-    for document, score in ranked:
-        wanted = document is best or (document.source_id in evidence and document.source_id not in sources)
-        if wanted and len(weights) < config.positives and (weight := math.exp(score - best_score)) >= _MIN_WEIGHT:
-            weights[document.id] = weight
-            sources.add(document.source_id)
+    ranked = in_order(pool.candidates, _with_used_first(pool, scores))
+    shown = pool.request.seen_sources
+    missing = {source: confidence for source, confidence in evidence.items() if source not in shown}
+    if settings.aim == "missing" and missing:
+        unseen = [(document, score) for document, score in ranked if document.source_id not in shown]
+        positives = _spread_over_missing(_best_for_step(unseen, evidence, settings.positives), unseen, missing)
+        if settings.was_given("positives"):
+            positives = positives[: settings.positives]
+    else:
+        positives = _best_for_step(ranked, evidence, settings.positives)
 
-    barred = sources | evidence.keys()
+    barred = evidence.keys() | {document.source_id for document, _ in positives}
     barred_texts = {text_key(document) for document in pool.candidates if document.source_id in barred}
     negatives = [doc.id for doc, _ in ranked if doc.source_id not in barred and text_key(doc) not in barred_texts]
     if not negatives:
         return None
-    total = sum(weights.values())
+    total = sum(weight for _, weight in positives)
+    confidence = sum(weight * evidence.get(document.source_id, 1.0) for document, weight in positives) / total
     return Label(
         pool.step,
-        {document_id: round(weight / total, 4) for document_id, weight in weights.items()},
-        tuple(negatives[-config.negatives :]),
+        {document.id: max(round(weight / total, 4), 1e-4) for document, weight in positives},
+        tuple(negatives[-settings.negatives :]),
         f"{pool.episode.source}:{oracle}",
+        round(confidence, 4),
     )
+
+
+def _with_used_first(pool: Pool, scores: Sequence[float]) -> list[float]:
+    """Evidence that a grep or read itself surfaced comes before the rest, whatever the oracle's scale."""
+    step = pool.episode.trajectory.steps[pool.step]
+    surfaced = {hit.source_id for hit in (*step.hits, *step.opened)} if step.arguments else set()
+    used = surfaced & pool.episode.evidence.keys()
+    bonus = max(scores) - min(scores) + _USED_LEAD
+    return [
+        score + bonus if doc.source_id in used else score for doc, score in zip(pool.candidates, scores, strict=True)
+    ]
+
+
+def _best_for_step(ranked: Scored, evidence: Mapping[str, float], most: int) -> Scored:
+    """DR-Synth's positives, with weights that sum to one."""
+    best, best_score = ranked[0]
+    chosen: dict[str, tuple[Document, float]] = {}
+    for document, score in ranked:
+        weight = math.exp(score - best_score)
+        if (document is best or document.source_id in evidence) and weight >= _MIN_WEIGHT and len(chosen) < most:
+            chosen.setdefault(document.source_id, (document, weight))
+    total = sum(weight for _, weight in chosen.values())
+    return [(document, weight / total) for document, weight in chosen.values()]
+
+
+def _spread_over_missing(for_step: Scored, ranked: Scored, missing: Mapping[str, float]) -> Scored:
+    """A share stays with what the step asked for. The rest goes to all that the episode has yet to find."""
+    documents = {document.source_id: document for document, _ in [*reversed(ranked), *for_step]}
+    total = sum(missing.values())
+    weights = {source: (1 - _STEP_SHARE) * confidence / total for source, confidence in missing.items()}
+    for document, weight in for_step:
+        weights[document.source_id] = weights.get(document.source_id, 0.0) + _STEP_SHARE * weight
+    return in_order([documents[source] for source in weights], list(weights.values()))

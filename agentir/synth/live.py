@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from agentir.index.index import Index
 from agentir.protocols import Oracle, Retriever
 from agentir.records import Episode, Hit, Label, Question, SearchRequest, Step, Trajectory
-from agentir.retrievers.rankers import in_order
+from agentir.retrievers.scorers import in_order
 from agentir.settings import SynthSettings
-from agentir.synth.labels import make_label, make_pool
+from agentir.synth.labels import make_label, make_pool, oracle_name, oracle_scores
 
 
 class OracleRetriever:
     """Serves one episode, and collects its labels."""
 
     def __init__(
-        self, question: Question, index: Index, first_stage: Retriever, oracle: Oracle, config: SynthSettings
+        self, question: Question, index: Index, first_stage: Retriever, oracle: Oracle, settings: SynthSettings
     ) -> None:
-        self._question, self._index, self._first_stage = question, index, first_stage
-        self._oracle, self._config = oracle, config
+        self._question = question
+        self._index = index
+        self._first_stage = first_stage
+        self._oracle = oracle
+        self._settings = settings.changed({"aim": "step"})
         self.labels: list[Label] = []
         self.skipped: list[str] = []
 
@@ -29,13 +32,14 @@ class OracleRetriever:
         so_far = Trajectory(self._question.id, request.question, steps=steps)
         gold = dict.fromkeys(self._question.gold_ids, 1.0)
         episode = Episode(so_far, self._question, gold, "gold" if gold else "log")
-        (hits,) = self._first_stage.search([SearchRequest(request.query)], k=self._config.pool)
-        pool = make_pool(episode, len(request.history), hits, self._index, self._config.pool)
-        (scores,) = self._oracle.score([pool])
+        (hits,) = self._first_stage.search([SearchRequest(request.query)], k=self._settings.pool)
+        pool = make_pool(episode, len(request.history), hits, self._index, self._settings.pool)
+        (scores,) = oracle_scores(self._oracle, [pool])
         if scores is None:
             self.skipped.append("no_ranking")
             return hits  # not the pool, whose order would hand the agent the gold
-        if label := make_label(pool, scores, self._oracle.name, self._config):
+        label = make_label(pool, scores, oracle_name(self._oracle), self._settings)
+        if label:
             self.labels.append(label)
         else:
             self.skipped.append("no_negatives")

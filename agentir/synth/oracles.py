@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentir.llm.account import Account
-from agentir.protocols import Oracle
+from agentir.protocols import Scorer
 from agentir.records import Pool
-from agentir.retrievers.rankers import CrossEncoderRanker, ListwiseRanker
-from agentir.retrievers.retrievers import Bm25Retriever, DenseRetriever
+from agentir.retrievers.bm25 import BM25
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.scorers import ListwiseScorer, checked_scores
+from agentir.settings import BM25_WEIGHT
 from agentir.util.threads import in_threads
 
-_BM25_WEIGHT = 0.3
 _TEMPERATURE = 0.3
 _EVIDENCE_BONUS = 100.0  # more than any difference in similarity
 _RANK_GAP = 10.0  # a ranking says nothing of how close the runner-up was, so the best is the only positive
@@ -28,30 +28,31 @@ class LocalOracle:
 
     name = "local"
 
-    def __init__(self, dense: DenseRetriever) -> None:
+    def __init__(self, dense: Dense) -> None:
         self._dense = dense
-        self._bm25 = Bm25Retriever(dense.index, "reasoning")
+        self._bm25 = BM25(dense.index, "reasoning")
 
     def score(self, pools: Sequence[Pool]) -> list[list[float] | None]:
-        index, requests = self._dense.index, [pool.request for pool in pools]
+        index = self._dense.index
+        requests = [pool.request for pool in pools]
         results: list[list[float] | None] = []
         for pool, request, vector in zip(pools, requests, self._dense.encode(requests), strict=True):
             rows = [index.row(document.id) for document in pool.candidates]
-            match = index.vectors(rows) @ vector + _BM25_WEIGHT * self._bm25.scaled_scores(request)[rows]
+            match = index.vectors(rows) @ vector + BM25_WEIGHT * self._bm25.scaled_scores(request)[rows]
             results.append(_evidence_first(pool, match / _TEMPERATURE))
         return results
 
 
-class CrossEncoderOracle:
-    """Like the local oracle, but a cross-encoder reads each candidate with the query."""
+class ScorerOracle:
+    """Like the local oracle, but a scorer, such as a cross-encoder, reads each candidate."""
 
-    name = "cross-encoder"
-
-    def __init__(self, ranker: CrossEncoderRanker) -> None:
-        self._ranker = ranker
+    def __init__(self, scorer: Scorer, name: str) -> None:
+        self._scorer = scorer
+        self.name = name
 
     def score(self, pools: Sequence[Pool]) -> list[list[float] | None]:
-        return [_evidence_first(pool, np.array(self._ranker.score(pool.request.query, _texts(pool)))) for pool in pools]
+        given = (checked_scores(self._scorer, pool.request, pool.candidates) for pool in pools)
+        return [scores and _evidence_first(pool, np.array(scores)) for pool, scores in zip(pools, given, strict=True)]
 
 
 class ListwiseOracle:
@@ -59,8 +60,9 @@ class ListwiseOracle:
 
     name = "llm"
 
-    def __init__(self, ranker: ListwiseRanker, threads: int) -> None:
-        self._ranker, self._threads = ranker, threads
+    def __init__(self, scorer: ListwiseScorer, threads: int) -> None:
+        self._scorer = scorer
+        self._threads = threads
 
     def score(self, pools: Sequence[Pool]) -> list[list[float] | None]:
         return list(in_threads(self._score, pools, self._threads))
@@ -69,19 +71,8 @@ class ListwiseOracle:
         question = pool.episode.question
         answer = " or ".join(question.answers) or "not known"
         task = _LISTWISE_TASK.format(question=question.text, answer=answer, query=pool.request.query)
-        scores = self._ranker.score(task, _texts(pool))
+        scores = self._scorer.score_for(task, pool.candidates)
         return scores and [score * _RANK_GAP for score in scores]
-
-
-def make_oracle(dense: DenseRetriever, account: Account) -> Oracle:
-    config = account.config
-    if config.synth.oracle == "llm":
-        return ListwiseOracle(ListwiseRanker(account), config.agent.concurrency)
-    return LocalOracle(dense) if config.synth.oracle == "local" else CrossEncoderOracle(CrossEncoderRanker(config))
-
-
-def _texts(pool: Pool) -> list[str]:
-    return [document.content for document in pool.candidates]
 
 
 def _evidence_first(pool: Pool, logits: np.ndarray) -> list[float]:

@@ -30,6 +30,7 @@ class Signals(NamedTuple):
     matches_question: float
     matches_query: float
     matches_conclusion: float
+    best_of_a_search: float  # of some search's logged hits, it matches the query best
 
 
 def read_signals(episode: Episode, index: Index) -> dict[int, Signals]:
@@ -37,16 +38,18 @@ def read_signals(episode: Episode, index: Index) -> dict[int, Signals]:
     reading = _Reading(episode, index)
     rows = sorted(reading.candidates())
     picked_up = np.array([reading.picked_up(row) for row in rows])
-    scaled = picked_up / max(picked_up.max(initial=0), reading.telling_idf)
+    scaled = picked_up / max(picked_up.max(initial=0), reading.rare_idf)
     return {row: reading.signals(row, float(share)) for row, share in zip(rows, scaled, strict=True)}
 
 
 class _Reading:
     def __init__(self, episode: Episode, index: Index) -> None:
-        trajectory, self._index = episode.trajectory, index
-        question, steps = trajectory.question, trajectory.steps
+        self._index = index
+        trajectory = episode.trajectory
+        question = trajectory.question
+        steps = trajectory.steps
         # Words whose idf sums to this are about rare enough to single out one document.
-        self.telling_idf = 0.8 * math.log(1 + len(index.documents))
+        self.rare_idf = 0.8 * math.log(1 + len(index.documents))
         own_answer = [trajectory.answer] if trajectory.answer and trajectory.correct is not False else []
         answers = episode.question.answers or own_answer
         self._answers = [f" {text} " for text in map(normalize, answers) if text not in ("", "yes", "no")]
@@ -73,12 +76,16 @@ class _Reading:
         self._conclusion = trajectory.conclusion
         self._by_question = self._bm25(" ".join([question, *answers]))
         self._by_conclusion = self._bm25(f"{question} {trajectory.conclusion}")
-        self._by_query, self._query_rows = np.zeros_like(self._by_question), set[int]()
+        self._by_query = np.zeros_like(self._by_question)
+        self._query_rows: set[int] = set()
+        self._best_hits: set[int] = set()
         for step in steps:
             if step.is_search:
                 scores = self._bm25(step.query)
                 self._by_query = np.maximum(self._by_query, scores)
                 self._query_rows.update(top_rows(scores, _CANDIDATES_PER_TEXT).tolist())
+                logged = [index.row(hit.id) for hit in step.hits if hit.id]
+                self._best_hits.update(logged[position] for position in top_rows(scores[logged], 1))
 
     def candidates(self) -> set[int]:
         found = (top_rows(scores, _CANDIDATES_PER_TEXT).tolist() for scores in (self._by_question, self._by_conclusion))
@@ -93,7 +100,7 @@ class _Reading:
     def signals(self, row: int, picked_up: float) -> Signals:
         document, lexicon = self._index.documents[row], self._index.lexicon
         name = document.title.partition(" (")[0]
-        rarity = min(sum(map(lexicon.idf, lexicon.analyze(name))) / self.telling_idf, 1)
+        rarity = min(sum(map(lexicon.idf, lexicon.analyze(name))) / self.rare_idf, 1)
         phrase, content = f" {normalize(name)} ", f" {normalize(document.content)} "
         return Signals(
             shown=1 / self._ranks[row] if row in self._ranks else 0,
@@ -107,6 +114,7 @@ class _Reading:
             matches_question=float(self._by_question[row]),
             matches_query=float(self._by_query[row]),
             matches_conclusion=float(self._by_conclusion[row]),
+            best_of_a_search=row in self._best_hits,
         )
 
     def _is_cited(self, document: Document) -> bool:
@@ -124,4 +132,4 @@ class _Reading:
         )
 
     def _bm25(self, text: str) -> np.ndarray:
-        return scaled_to_top(self._index.lexicon.scores(dict.fromkeys(self._index.lexicon.analyze(text))))
+        return scaled_to_top(self._index.lexicon.distinct_scores(self._index.lexicon.analyze(text)))

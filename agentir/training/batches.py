@@ -31,7 +31,7 @@ def training_rows(
         total = sum(example.positives.values())
         positives = {index.row(key): weight / total for key, weight in example.positives.items()}
         known = index.with_copies(index.rows_of((*example.positives, *example.relevant)))
-        negatives = [row for key in example.negatives if (row := index.row(key)) not in known]
+        negatives = [row for row in map(index.row, example.negatives) if row not in known]
         yield TrainingRow(
             render(example), positives, tuple(negatives[:hard_negatives]), frozenset(known), example.weight
         )
@@ -41,7 +41,8 @@ class Schedule:
     """Which rows each batch holds. It follows from the batch's number alone, on any process and after any restart."""
 
     def __init__(self, rows: int, batch_size: int, accumulation: int, seed: int) -> None:
-        self._rows, self._batch_size = rows, batch_size
+        self._rows = rows
+        self._batch_size = batch_size
         self.steps_per_epoch = math.ceil(rows / (batch_size * accumulation))
         self.batches_per_epoch = self.steps_per_epoch * accumulation
         self._order = lru_cache(1)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(rows))

@@ -12,48 +12,69 @@ from transformers import TrainerCallback
 
 from agentir.errors import AgentIRError
 from agentir.training.objective import NOT_FINITE
-from agentir.training.validation import Score, Validator
+from agentir.training.summary import Score
+from agentir.training.validation import Validator
 from agentir.util.progress import log
 from agentir.util.storage import write_json
 
+_SCORES_FILE = "validation.json"
+
 
 class KeepBest(TrainerCallback):
-    """Validates after each epoch. The untrained weights compete too, as epoch 0."""
+    """Validates before training and after each epoch, and keeps the best epoch: in `folder`, or else in memory."""
 
-    def __init__(self, model: torch.nn.Module, validate: Validator, folder: Path, steps_per_epoch: int) -> None:
-        self._model, self._validate, self._folder, self._steps_per_epoch = model, validate, folder, steps_per_epoch
-        self._scores_file = folder / "validation.json"
+    def __init__(self, model: torch.nn.Module, validate: Validator, folder: Path | None, steps_per_epoch: int) -> None:
+        self._model = model
+        self._validate = validate
+        self._folder = folder
+        self._steps_per_epoch = steps_per_epoch
+        self._best_weights: dict[str, torch.Tensor] = {}
         self.scores: list[Score] = []
-        if self._scores_file.exists():
-            self.scores = msgspec.json.decode(self._scores_file.read_bytes(), type=list[Score])
+        if folder and (folder / _SCORES_FILE).exists():
+            self.scores = msgspec.json.decode((folder / _SCORES_FILE).read_bytes(), type=list[Score])
         else:
             self._record(0)
 
     @property
     def best(self) -> Score:
-        return max(self.scores, key=lambda score: (score.recall, score.gain, score.epoch))
+        """The untrained weights compete later, as a whole retriever."""
+        return max(self.scores, key=lambda score: (score.epoch > 0, score.step_recall, score.gain, score.epoch))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if (epoch := state.global_step // self._steps_per_epoch) > self.scores[-1].epoch:
+        epoch = state.global_step // self._steps_per_epoch
+        if epoch > self.scores[-1].epoch:
             check_finite(self._model)
             self._record(epoch)
 
     def restore_best(self) -> None:
-        load_trained(self._model, self._weights(self.best))
+        if self._folder:
+            load_trained(self._model, _weights_file(self._folder, self.best))
+        else:
+            self._model.load_state_dict(self._best_weights, strict=False)
 
     def _record(self, epoch: int) -> None:
+        was_training = self._model.training
+        self._model.eval()
         score = self._validate(epoch)
-        log.info("Validation after epoch %d: recall %.3f, gain %.3f.", epoch, score.recall, score.gain)
+        self._model.train(was_training)
+        log.info("Validation after epoch %d: step recall %.3f, gain %.3f.", epoch, score.step_recall, score.gain)
         self.scores.append(score)
-        if self.best is score:
-            save_trained(self._model, self._weights(score))
-        write_json(self._scores_file, self.scores)
+        if self._folder:
+            self._store(self._folder, score)
+        elif self.best is score:
+            self._best_weights = {name: weight.to("cpu", copy=True) for name, weight in _trained(self._model).items()}
+
+    def _store(self, folder: Path, score: Score) -> None:
+        if self.best is score and score.epoch:
+            save_trained(self._model, _weights_file(folder, score))
+        write_json(folder / _SCORES_FILE, self.scores)
         for other in self.scores:
             if other is not self.best:
-                self._weights(other).unlink(missing_ok=True)
+                _weights_file(folder, other).unlink(missing_ok=True)
 
-    def _weights(self, score: Score) -> Path:
-        return self._folder / f"epoch-{score.epoch}.safetensors"
+
+def _weights_file(folder: Path, score: Score) -> Path:
+    return folder / f"epoch-{score.epoch}.safetensors"
 
 
 def check_finite(model: torch.nn.Module) -> None:

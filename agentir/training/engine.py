@@ -9,7 +9,6 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from agentir.config import Config
 from agentir.encoders.adapters import add_adapter, has_adapter, merge_adapter
 from agentir.encoders.local import LocalEncoder
 from agentir.encoders.models import memory_advice
@@ -18,58 +17,61 @@ from agentir.settings import TrainSettings
 from agentir.training import processes
 from agentir.training.checkpoints import check_finite, latest_checkpoint, load_trained, save_trained
 from agentir.training.objective import Objective
+from agentir.training.options import FitOptions
 from agentir.util.progress import log, progress_bar
 
 _TRAINED_FILE = "trained.safetensors"
 _STEPS_BETWEEN_LOGS = 5
 
 
-def prepare(encoder: LocalEncoder, config: TrainSettings, seed: int) -> None:
+def prepare(encoder: LocalEncoder, settings: TrainSettings, seed: int) -> None:
     """Decide which weights are trained, and how."""
     model = encoder.model
     torch.manual_seed(seed)
-    if config.lora_rank:
-        add_adapter(model, config)
+    if settings.lora_rank:
+        add_adapter(model, settings)
     elif has_adapter(model):
         merge_adapter(model)
     else:
         model.float()
-    encoder.adapts_queries_only = bool(config.lora_rank) and config.towers == "query"
+    encoder.adapts_queries_only = bool(settings.lora_rank) and settings.towers == "query"
     for name, parameter in model.named_parameters():
         if ".pooler." in name:  # it gets no gradient, and the other processes would wait for one
             parameter.requires_grad_(False)
-    if config.checkpoint_layers:
+    if settings.checkpoint_layers:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    if config.towers == "query":  # the frozen vectors were made without dropout, and queries match them better so
+    if settings.towers == "query":  # the frozen vectors were made without dropout, and queries match them better so
         for module in model.modules():
             if isinstance(module, torch.nn.Dropout):
                 module.p = 0.0
 
 
 def optimize(
-    objective: Objective, encoder: LocalEncoder, config: Config, folder: Path, callbacks: Sequence[TrainerCallback] = ()
+    objective: Objective, encoder: LocalEncoder, options: FitOptions, callbacks: Sequence[TrainerCallback] = ()
 ) -> None:
-    """Train to the end, from the newest checkpoint in `folder` if there is one."""
+    """Train to the end, from the newest checkpoint if there is one."""
+    settings = options.train
     steps_per_epoch = objective.schedule.steps_per_epoch
     try:
         trainer = _Trainer(
             model=objective,
-            args=_arguments(config, encoder, folder, steps_per_epoch * config.train.epochs),
-            train_dataset=range(objective.schedule.batches_per_epoch * config.train.epochs),
-            callbacks=[*callbacks, _Steps(steps_per_epoch)],
+            args=_arguments(options, encoder, steps_per_epoch * settings.epochs),
+            train_dataset=range(objective.schedule.batches_per_epoch * settings.epochs),
+            callbacks=[*callbacks, _Steps(steps_per_epoch, saves=options.checkpoints is not None)],
         )
     except (RuntimeError, ValueError) as error:
-        if not config.train.loggers:
+        if not settings.loggers:
             raise
         raise AgentIRError(f"Cannot start train.loggers: {error}") from None
     trainer.remove_callback(PrinterCallback)
-    if resume := latest_checkpoint(folder):
+    resume = options.checkpoints and latest_checkpoint(options.checkpoints)
+    if resume:
         log.info("Resuming from %s.", resume)
     logging.getLogger("transformers.trainer_utils").addFilter(_is_news)
-    with memory_advice(_memory_remedy(config.train)):
+    with memory_advice(_memory_remedy(settings)):
         trainer.train(resume_from_checkpoint=resume)
     encoder.model.eval()
-    encoder.forget_fingerprint()
+    encoder.weights_changed()
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -77,31 +79,33 @@ def _is_news(record: logging.LogRecord) -> bool:
     return "mtime" not in record.getMessage()
 
 
-def _memory_remedy(config: TrainSettings) -> str:
+def _memory_remedy(settings: TrainSettings) -> str:
     unused = {
-        "train.cache_gradients=true": not config.cache_gradients,
-        "train.checkpoint_layers=true": not config.checkpoint_layers,
-        "train.lora_rank=16": not config.lora_rank,
+        "train.cache_gradients=true": not settings.cache_gradients,
+        "train.checkpoint_layers=true": not settings.checkpoint_layers,
+        "train.lora_rank=16": not settings.lora_rank,
     }
     first = "".join(f"Set {setting}. " for setting, helps in unused.items() if helps)
     return f"Try one of these. {first}Lower train.batch_size, encoder.batch_tokens or encoder.query_tokens."
 
 
-def _arguments(config: Config, encoder: LocalEncoder, folder: Path, steps: int) -> TrainingArguments:
+def _arguments(options: FitOptions, encoder: LocalEncoder, steps: int) -> TrainingArguments:
+    settings = options.train
     arguments = TrainingArguments(
-        output_dir=str(folder),
+        output_dir=str(options.checkpoints or "."),  # nothing is written there unless checkpoints are saved
+        save_strategy="steps" if options.checkpoints else "no",
         max_steps=steps,
-        per_device_train_batch_size=config.train.rows_per_batch,
-        gradient_accumulation_steps=config.train.accumulation,
-        learning_rate=config.train.learning_rate,
-        warmup_steps=config.train.warmup_share,
-        seed=config.seed,
+        per_device_train_batch_size=settings.rows_per_batch,
+        gradient_accumulation_steps=settings.accumulation,
+        learning_rate=settings.learning_rate,
+        warmup_steps=settings.warmup_share,
+        seed=options.seed,
         use_cpu=encoder.device.type == "cpu",
         fp16=encoder.dtype == torch.float16 and encoder.device.type == "cuda",  # for its loss scaling
-        save_steps=config.train.checkpoint_steps,
+        save_steps=settings.checkpoint_steps,
         save_total_limit=2,
         logging_steps=_STEPS_BETWEEN_LOGS,
-        report_to=config.train.loggers or "none",
+        report_to=settings.loggers or "none",
         disable_tqdm=True,
         ddp_find_unused_parameters=False,
         ddp_broadcast_buffers=False,
@@ -130,15 +134,16 @@ class _Trainer(Trainer):
 
 
 class _Steps(TrainerCallback):
-    def __init__(self, steps_per_epoch: int) -> None:
+    def __init__(self, steps_per_epoch: int, saves: bool) -> None:
         self._steps_per_epoch = steps_per_epoch
+        self._saves = saves
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar = progress_bar("Training", state.max_steps - state.global_step, "steps")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.update()
-        control.should_save |= state.global_step % self._steps_per_epoch == 0
+        control.should_save |= self._saves and state.global_step % self._steps_per_epoch == 0
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.close()

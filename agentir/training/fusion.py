@@ -1,90 +1,107 @@
-"""Learns the hybrid retriever's weights from training rows, and checks them on held-out ones."""
+"""Learns the fusion's weights, with the signals of each search computed as if its question had not been trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
-from tqdm import tqdm
+from torch import Tensor
 
-from agentir.encoders.card import Fusion, FusionWeights
-from agentir.evaluation.intervals import choose
-from agentir.records import Example, SearchRequest
-from agentir.retrievers.fusion import FIRST_PASS, SECOND_PASS, TEMPERATURE, Candidates
-from agentir.retrievers.retrievers import HybridRetriever
-from agentir.settings import SearchSettings
-from agentir.training.validation import HeldOut
+from agentir.encoders.card import FusionWeights
+from agentir.evaluation.replay import Ids
+from agentir.protocols import Loss, Scorer
+from agentir.retrievers.bm25 import BM25
+from agentir.retrievers.candidates import OWN_SIGNAL, Candidates, Gatherer, gatherers
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.fusion import FIXED_WEIGHTS, rank
+from agentir.retrievers.signals import SIGNALS
+from agentir.training.losses import summed_loss
+from agentir.training.optimizer import minimize
+from agentir.training.searches import Labels, TrainingSearch, Validation, padded
 from agentir.util.progress import progress_bar
 
-MOST_ROWS = 600  # there are few weights
+FEWEST_SEARCHES = 20
 
-_PRIOR = {"dense": 1.0, "bm25": SearchSettings().bm25_weight}
-_PRIOR_ROWS = 20.0  # the fixed fusion counts for about this much evidence
-_FEWEST_ROWS = 20
-
-
-def learn_fusion(hybrid: HybridRetriever, examples: Sequence[Example]) -> Fusion | None:
-    """`hybrid` has the untrained model. A tuned one would seem too good on these rows, and get too much weight."""
-    requests = [(example, hybrid.visible(example.request)) for example in examples]
-    with_question = [(example, request) for example, request in requests if request.question.strip()]
-    without = [(example, replace(request, question="")) for example, request in requests if request.reasoning.strip()]
-    with progress_bar("Learning the fusion", 2 * (len(with_question) + len(without)), "searches") as bar:
-        learned = [
-            _learn(hybrid, rows, bar) if len(rows) >= _FEWEST_ROWS else None for rows in (with_question, without)
-        ]
-    return Fusion(learned[0], learned[1]) if any(learned) else None
+_PULL_TO_FIXED = 10.0
+_STEPS = 40
 
 
-def validate_fusion(
-    hybrid: HybridRetriever, fusion: Fusion, examples: Sequence[Example], k: int
-) -> tuple[Fusion, dict[str, float]]:
-    """The fusion, marked with whether to use it, and the recall with and without it."""
-    index, recalls = hybrid.dense.index, {}
-    held_out = HeldOut(index, examples)
-    for name, candidate in {"learned": fusion, "fixed": None}.items():
-        hybrid.fusion = candidate
-        results = hybrid.search([example.request for example in examples], k=k)
-        recalls[name] = held_out.score([[index.row(str(hit.id)) for hit in hits] for hits in results], k)[0]
-    chosen, means = choose(recalls, held_out.questions)
-    return replace(fusion, chosen=chosen == "learned"), means
+class FusionInputs(NamedTuple):
+    dense_by_fold: Mapping[int, Dense]  # each with a document side that was learned without that fold, or with none
+    bm25: BM25
+    scorers: Mapping[str, Scorer]
+    loss: Loss
+    uses_encoder: bool = True
+
+    def signal_names(self, *, with_leaders: bool) -> list[str]:
+        has_documents = any(dense.side for dense in self.dense_by_fold.values())
+        available = {"encoder": self.uses_encoder, "documents": has_documents, "leaders": with_leaders}
+        names = [name for name, listed in SIGNALS.items() if all(available[need] for need in listed.needs)]
+        return names + [OWN_SIGNAL + name for name in self.scorers if with_leaders]
 
 
-def _learn(hybrid: HybridRetriever, rows: Sequence[tuple[Example, SearchRequest]], bar: tqdm) -> FusionWeights:
-    """Signals are worked out again for the second pass, since each holds several scores for every document."""
-    examples, requests = zip(*rows, strict=True)
+class FusionFit:
+    """The weights for one kind of request."""
 
-    def counted(candidates: Candidates) -> Candidates:
-        bar.update()
-        return candidates
+    def __init__(self, inputs: FusionInputs, validation: Validation) -> None:
+        self._inputs = inputs
+        self._validation = validation
+        searches = validation.searches
+        first_names = inputs.signal_names(with_leaders=False)
+        second_names = inputs.signal_names(with_leaders=True)
+        first_pools = self._gather(lambda gatherer: gatherer.first_pass(first_names))
+        first = _fit(list(map(_aimed_at_all_evidence, searches)), first_pools, inputs.loss)
+        self._pools = self._gather(lambda gatherer: gatherer.second_pass(first, second_names))
+        self.weights = FusionWeights(first, _fit(searches, self._pools, inputs.loss))
+        self._weights_by_fold: dict[int, dict[str, float]] = {}
 
-    first = _fit(hybrid, examples, [counted(search.first) for search in hybrid.signals(requests)], FIRST_PASS)
-    pools = [counted(search.second(first)) for search in hybrid.signals(requests)]
-    return FusionWeights(first, _fit(hybrid, examples, pools, SECOND_PASS))
+    def held_out_results(self, protected: int) -> list[Ids]:
+        """Each search's results, with second-pass weights that were fitted to the other folds."""
+        results = []
+        for search, pool in zip(self._validation.searches, self._pools, strict=True):
+            dense = self._inputs.dense_by_fold[search.fold]
+            wanted = pool.without(dense.index.rows_of(search.request.exclude))
+            ranking = rank(wanted, self._weights_without(search.fold), dense.side, protected, self._validation.k)
+            results.append(self._validation.ids(ranking.rows))
+        return results
+
+    def _weights_without(self, fold: int) -> dict[str, float]:
+        if fold not in self._weights_by_fold:
+            searches = self._validation.searches
+            others = [number for number, search in enumerate(searches) if search.fold != fold]
+            pools = [self._pools[number] for number in others]
+            fitted = (
+                _fit([searches[number] for number in others], pools, self._inputs.loss) if others else FIXED_WEIGHTS
+            )
+            self._weights_by_fold[fold] = fitted
+        return self._weights_by_fold[fold]
+
+    def _gather(self, candidates_of: Callable[[Gatherer], Candidates]) -> list[Candidates]:
+        searches = self._validation.searches
+        pools: dict[int, Candidates] = {}
+        with progress_bar("Learning the fusion", len(searches), "searches") as bar:
+            for fold, numbers in self._validation.by_fold().items():
+                requests = [searches[number].request for number in numbers]
+                gathering = gatherers(
+                    requests, self._inputs.dense_by_fold[fold], self._inputs.bm25, self._inputs.scorers
+                )
+                for number, gatherer in zip(numbers, gathering, strict=True):
+                    pools[number] = candidates_of(gatherer)
+                    bar.update()
+        return [pools[number] for number in range(len(searches))]
 
 
-def _fit(
-    hybrid: HybridRetriever, examples: Sequence[Example], pools: Sequence[Candidates], names: Sequence[str]
-) -> dict[str, float]:
-    """Each positive competes with the pool's negatives, and not with other evidence. No weight goes below zero."""
-    from scipy.optimize import minimize
-    from scipy.special import expit, logsumexp
+def _aimed_at_all_evidence(search: TrainingSearch) -> TrainingSearch:
+    """The first pass picks the documents to follow, and evidence that was already shown is the best guide."""
+    return search._replace(targets=dict.fromkeys(search.episode_positives, 1.0))
 
-    index, shape = hybrid.dense.index, (len(pools), max(len(pool.rows) for pool in pools))
-    signals, targets, negative = np.zeros((*shape, len(names))), np.zeros(shape), np.zeros(shape, dtype=bool)
-    for number, (example, pool) in enumerate(zip(examples, pools, strict=True)):
-        known = index.with_copies(index.rows_of((*example.positives, *example.relevant)))
-        positives = {index.row(key): weight for key, weight in example.positives.items()}
-        signals[number, : len(pool.rows)] = pool.signals / TEMPERATURE
-        targets[number, : len(pool.rows)] = [positives.get(row, 0.0) for row in pool.rows.tolist()]
-        negative[number, : len(pool.rows)] = ~np.isin(pool.rows, list(known))
-    prior = np.array([_PRIOR.get(name, 0.0) for name in names])
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = signals @ weights
-        rivals = logsumexp(np.where(negative, logits, -1e9), axis=1, keepdims=True)
-        pull = targets * expit(rivals - logits)
-        push = pull.sum(1, keepdims=True) * np.exp(np.where(negative, logits - rivals, -np.inf))
-        total = (targets * np.logaddexp(0, rivals - logits)).sum() + _PRIOR_ROWS * ((weights - prior) ** 2).sum()
-        return total, np.tensordot(push - pull, signals, 2) + 2 * _PRIOR_ROWS * (weights - prior)
+def _fit(searches: Sequence[TrainingSearch], pools: Sequence[Candidates], loss: Loss) -> dict[str, float]:
+    names = pools[0].names
+    signals = padded([pool.signals for pool in pools])
+    labels = Labels.over(searches, [pool.rows for pool in pools])
 
-    best = minimize(loss, prior, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(names)).x
+    def terms(weights: Tensor) -> Iterator[Tensor]:
+        yield summed_loss(loss, signals @ weights, *labels)
+
+    best = minimize(np.array([FIXED_WEIGHTS.get(name, 0.0) for name in names]), terms, _PULL_TO_FIXED, _STEPS)
     return {name: round(float(weight), 4) for name, weight in zip(names, best, strict=True)}

@@ -1,31 +1,27 @@
 """Fine-tunes an encoder on labelled steps."""
 
 import logging
-import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from agentir.config import Config
 from agentir.context import FULL_CONTEXT, InputCounts
 from agentir.encoders.adapters import merge_adapter
 from agentir.encoders.local import LocalEncoder
 from agentir.errors import AgentIRError
-from agentir.evaluation.intervals import choose
-from agentir.evaluation.splits import question_key
 from agentir.index.index import Index
 from agentir.records import Example, SearchRequest
-from agentir.settings import Context, template_fields
+from agentir.settings import Context, EncoderSettings, TrainSettings, template_fields
 from agentir.training import processes
 from agentir.training.batches import TrainingRow, training_rows
 from agentir.training.checkpoints import KeepBest
 from agentir.training.engine import optimize, prepare
 from agentir.training.objective import Objective
-from agentir.training.validation import Validator
+from agentir.training.options import FitOptions
+from agentir.training.validation import EncoderRun, Validator
 from agentir.util.linefile import LineFile, write_lines
 from agentir.util.progress import log
 
@@ -38,7 +34,9 @@ class _Job(msgspec.Struct):
     model: str
     index: str
     checkpoints: str
-    settings: dict[str, Any]
+    encoder: dict[str, Any]
+    train: dict[str, Any]
+    seed: int
 
 
 def fine_tune(
@@ -46,57 +44,45 @@ def fine_tune(
     index: Index,
     training: Iterable[Example],
     validation: Sequence[Example],
-    config: Config,
     contexts: Sequence[Context],
-    checkpoints: Path,
-) -> dict[str, Any]:
-    """Leave `encoder` with the weights that scored best on `validation`, resuming from `checkpoints` if it can.
+    options: FitOptions,
+) -> EncoderRun:
+    """Leave `encoder` with the epoch that scored best on `validation`, resuming from a checkpoint if it can.
 
-    It is trained on the first of `contexts`, and with parts dropped. The result names the one that then does best.
+    It is trained on the first of `contexts`, and now and then on a request with parts dropped.
     """
+    settings = options.train
     counts = InputCounts()
 
     def render(example: Example) -> tuple[str, ...]:
         (whole,) = counts.tally([encoder.render(example.request, contexts[0])])
-        return (whole, *(_with_parts_dropped(encoder, example.request, contexts) if config.train.drop_parts else ()))
+        return (whole, *(_with_parts_dropped(encoder, example.request, contexts) if settings.drop_parts else ()))
 
-    write_lines(checkpoints / _ROWS_FILE, training_rows(training, render, index, config.train.hard_negatives))
-    objective = _objective(encoder, index, config, checkpoints)
-    if not (negatives := objective.negatives_per_query()) and not objective.mines_negatives:
+    rows = _kept(training_rows(training, render, index, settings.hard_negatives), options.checkpoints)
+    objective = _objective(encoder, index, rows, options)
+    negatives = objective.negatives_per_query()
+    if not negatives and not objective.mines_negatives:
         raise AgentIRError(
             "No row has a negative, so there is nothing to learn. "
             "Raise train.batch_size or train.hard_negatives, or use a corpus with more than the evidence in it."
         )
+    mined = ", and more from the index" if objective.mines_negatives else ""
     log.info(
         "Training on %d rows with %.0f negatives per query%s; %d inputs lost some reasoning.",
-        *(counts.requests, negatives, ", and more from the index" * objective.mines_negatives, counts.reasoning_cut),
+        *(counts.requests, negatives, mined, counts.reasoning_cut),
     )
 
-    validator = Validator(encoder, index, validation, contexts[0], config.eval.k, config.train.towers == "both")
-    keeper = KeepBest(encoder.model, validator, checkpoints, objective.schedule.steps_per_epoch)
-    job = _Job(encoder.name, str(index.path), str(checkpoints), config.model_dump(exclude_unset=True))
-    processes.from_first(msgspec.json.encode(job).decode())
-    optimize(objective, encoder, config, checkpoints, [keeper])
+    validator = Validator(encoder, index, validation, contexts[0], options.k, settings.towers == "both")
+    keeper = KeepBest(encoder.model, validator, options.checkpoints, objective.schedule.steps_per_epoch)
+    if processes.count() > 1:
+        _call_others(encoder, index, options)
+    optimize(objective, encoder, options, [keeper])
     keeper.restore_best()
-    context, context_scores = contexts[0], dict[str, float]()
-    if len(contexts) > 1:
-        context, context_scores = choose(validator.recalls(contexts), validator.questions)
-    if config.train.lora_rank and config.train.lora_save == "merged":
+    if settings.lora_rank and settings.lora_save == "merged":
         merge_adapter(encoder.model)
         encoder.adapts_queries_only = False
-    return {
-        "towers": config.train.towers,
-        "rows": counts.requests,
-        "processes": processes.count(),
-        "validation_rows": len(validation),
-        "validation_questions": len({question_key(example.trajectory) for example in validation}),
-        "negatives_per_query": negatives,
-        "validation": msgspec.to_builtins(keeper.scores),
-        "best_epoch": keeper.best.epoch,
-        "context": context,
-        "context_scores": context_scores,
-        "inputs": asdict(counts),
-    }
+    encoder.weights_changed()
+    return EncoderRun(counts.requests, negatives, keeper.scores, keeper.best.epoch, counts)
 
 
 def assist() -> None:
@@ -104,22 +90,30 @@ def assist() -> None:
     log.setLevel(logging.WARNING)
     while message := processes.from_first(None):
         job = msgspec.json.decode(message, type=_Job)
-        config, checkpoints = Config.model_validate(job.settings), Path(job.checkpoints)
-        encoder = LocalEncoder(job.model, config.encoder)
-        optimize(_objective(encoder, Index(Path(job.index)), config, checkpoints), encoder, config, checkpoints)
+        options = FitOptions(TrainSettings.parse(job.train), seed=job.seed, checkpoints=Path(job.checkpoints))
+        encoder = LocalEncoder(job.model, EncoderSettings.parse(job.encoder))
+        rows = LineFile(Path(job.checkpoints, _ROWS_FILE), TrainingRow)
+        optimize(_objective(encoder, Index.open(job.index), rows, options), encoder, options)
 
 
-def clear_checkpoints(folder: Path, logs: Path) -> None:
-    """Remove all but what TensorBoard wrote."""
-    for events in folder.glob("*/runs/*"):
-        logs.mkdir(exist_ok=True)
-        events.replace(logs / events.name)
-    shutil.rmtree(folder, ignore_errors=True)
+def _call_others(encoder: LocalEncoder, index: Index, options: FitOptions) -> None:
+    if options.checkpoints is None:
+        raise AgentIRError("Several processes share their rows on disk. Train with `agentir run` or `agentir train`.")
+    paths = (str(index.stored.path), str(options.checkpoints))
+    job = _Job(encoder.name, *paths, encoder.settings.model_dump(), options.train.model_dump(), options.seed)
+    processes.from_first(msgspec.json.encode(job).decode())
 
 
-def _objective(encoder: LocalEncoder, index: Index, config: Config, checkpoints: Path) -> Objective:
-    prepare(encoder, config.train, config.seed)
-    return Objective(encoder, index, LineFile(checkpoints / _ROWS_FILE, TrainingRow), config.train, config.seed)
+def _kept(rows: Iterable[TrainingRow], folder: Path | None) -> Sequence[TrainingRow]:
+    if folder is None:
+        return list(rows)
+    write_lines(folder / _ROWS_FILE, rows)
+    return LineFile(folder / _ROWS_FILE, TrainingRow)
+
+
+def _objective(encoder: LocalEncoder, index: Index, rows: Sequence[TrainingRow], options: FitOptions) -> Objective:
+    prepare(encoder, options.train, options.seed)
+    return Objective(encoder, index, rows, options.train, options.seed, options.loss)
 
 
 def _with_parts_dropped(encoder: LocalEncoder, request: SearchRequest, contexts: Sequence[Context]) -> list[str]:

@@ -1,52 +1,31 @@
-"""Scores the model in training on questions that it does not train on."""
+"""Scores the encoder in training on questions that it does not train on."""
 
-from collections.abc import Sequence
-from itertools import groupby, islice
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from agentir.encoders.local import LocalEncoder
-from agentir.evaluation.metrics import episode_gain, episode_recall
-from agentir.evaluation.splits import question_key
+from agentir.context import InputCounts
+from agentir.encoders.base import TextEncoder
+from agentir.evaluation.metrics import episode_gain, episode_recall, step_recall
+from agentir.formats.rows import by_episode
 from agentir.index.index import Index
 from agentir.records import Example
 from agentir.settings import Context
+from agentir.training.summary import Score
 
 _DEPTH = 100
 _POOL_DEPTH = 20
 
 
-class Score(Struct, frozen=True):
-    epoch: int
-    recall: float
-    gain: float  # breaks ties in recall, which are common on few questions
-
-
-class HeldOut:
-    """Rows grouped by episode, to score a ranking of index rows for each."""
-
-    def __init__(self, index: Index, examples: Sequence[Example]) -> None:
-        self._index = index
-        self._episodes = [list(group) for _, group in groupby(examples, key=lambda example: id(example.trajectory))]
-        self.questions = [question_key(episode[0].trajectory) for episode in self._episodes]
-        self._evidence = [
-            set(self._sources(index.rows_of(key for row in episode for key in (*row.positives, *row.relevant))))
-            for episode in self._episodes
-        ]
-
-    def score(self, rankings: Sequence[Sequence[int]], k: int) -> tuple[list[float], list[float]]:
-        """Each episode's recall at `k`, and its gain."""
-        remaining, recalls, gains = iter(rankings), [], []
-        for episode, evidence in zip(self._episodes, self._evidence, strict=True):
-            results = [self._sources(rows) for rows in islice(remaining, len(episode))]
-            recalls.append(episode_recall([result[:k] for result in results], evidence))
-            gains.append(episode_gain(results, evidence))
-        return recalls, gains
-
-    def _sources(self, rows: Sequence[int] | set[int]) -> list[str]:
-        return [self._index.documents[row].source_id for row in rows if row >= 0]
+class EncoderRun(NamedTuple):
+    rows: int
+    negatives_per_query: float
+    scores: list[Score]
+    best_epoch: int
+    inputs: InputCounts
 
 
 class Validator:
@@ -54,46 +33,56 @@ class Validator:
 
     def __init__(
         self,
-        encoder: LocalEncoder,
+        encoder: TextEncoder,
         index: Index,
         examples: Sequence[Example],
         context: Context,
         k: int,
         both_towers: bool,
     ) -> None:
-        self._encoder, self._index, self._examples, self._context, self._k = encoder, index, examples, context, k
-        self._held_out = HeldOut(index, examples)
-        self.questions = self._held_out.questions
+        self._encoder = encoder
+        self._index = index
+        self._examples = examples
+        self._k = k
+        self._texts = [encoder.render(example.request, context).text for example in examples]
         self._pool = self._near_misses() if both_towers else None
 
     def __call__(self, epoch: int) -> Score:
-        was_training = self._encoder.model.training
-        self._encoder.model.eval()
-        recalls, gains = self._held_out.score(self._search(self._context, self._pool_vectors(), _DEPTH), self._k)
-        self._encoder.model.train(was_training)
-        return Score(epoch, fmean(recalls), fmean(gains))
+        rankings = iter(self._search_corpus(_DEPTH) if self._pool is None else self._search_pool(self._pool))
+        recalls, gains, step_recalls = [], [], []
+        for episode in by_episode(self._examples):
+            labelled = (key for example in episode for key in (*example.positives, *example.relevant))
+            evidence = set(self._sources(self._index.rows_of(labelled)))
+            results = [self._sources(rows) for rows in islice(rankings, len(episode))]
+            recalls.append(episode_recall([result[: self._k] for result in results], evidence))
+            gains.append(episode_gain(results, evidence))
+            steps = [self._step_recall(*pair, evidence) for pair in zip(episode, results, strict=True)]
+            scored = [step for step in steps if step is not None]
+            if scored:
+                step_recalls.append(fmean(scored))
+        return Score(epoch, fmean(recalls), fmean(gains), fmean(step_recalls or [0.0]))
 
-    def recalls(self, contexts: Sequence[Context]) -> dict[Context, list[float]]:
-        vectors = self._pool_vectors()
-        return {name: self._held_out.score(self._search(name, vectors, self._k), self._k)[0] for name in contexts}
+    def _step_recall(self, example: Example, result: Sequence[str], evidence: set[str]) -> float | None:
+        shown = example.request.seen_sources
+        return step_recall([key for key in result if key not in shown], evidence - shown, self._k)
+
+    def _sources(self, rows: Iterable[int]) -> list[str]:
+        return [self._index.documents[row].source_id for row in rows]
 
     def _near_misses(self) -> np.ndarray:
-        rows = {row for found in self._search(self._context, None, _POOL_DEPTH) for row in found if row >= 0}
+        rows = {int(row) for found in self._search_corpus(_POOL_DEPTH) for row in found}
         for example in self._examples:
             rows |= self._index.rows_of((*example.positives, *example.negatives, *example.relevant))
         return np.array(sorted(rows))
 
-    def _pool_vectors(self) -> np.ndarray | None:
-        if self._pool is None:
-            return None
-        return self._encoder.encode_documents([self._index.documents[row] for row in self._pool])
+    def _search_corpus(self, depth: int) -> list[np.ndarray]:
+        queries = self._encoder.encode_queries(self._texts)
+        return [ranking.rows for ranking in self._index.nearest(queries, [depth] * len(queries))]
 
-    def _search(self, context: Context, pool_vectors: np.ndarray | None, depth: int) -> list[list[int]]:
+    def _search_pool(self, pool: np.ndarray) -> list[np.ndarray]:
         import faiss
 
-        texts = [self._encoder.render(example.request, context).text for example in self._examples]
-        queries = self._encoder.encode_queries(texts)
-        if pool_vectors is None or self._pool is None:
-            return self._index.faiss.search(queries, min(depth, self._index.manifest.count))[1].tolist()
-        found = faiss.knn(queries, pool_vectors, min(depth, len(pool_vectors)), faiss.METRIC_INNER_PRODUCT)[1]
-        return self._pool[found].tolist()
+        queries = self._encoder.encode_queries(self._texts)
+        vectors = self._encoder.encode_documents([self._index.documents[row] for row in pool])
+        _, found = faiss.knn(queries, vectors, min(_DEPTH, len(pool)), faiss.METRIC_INNER_PRODUCT)
+        return list(pool[found])

@@ -12,10 +12,12 @@ from agentir.errors import AgentIRError
 
 Kind = Literal["index", "run", "rollout", "export", "ablation"]
 
+REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
+
 # What each kind of folder may write or remove.
 _NAMES: dict[Kind, str] = {
     "index": r"index\.json|(documents|vectors|bm25|catalog|faiss)-(draft|[0-9a-f]{16}).*",
-    "run": r"(base-)?index|model|checkpoints|live|replies|tensorboard|rows\.jsonl|report\.(html|md|csv)|"
+    "run": r"(base-)?index|model|variants|checkpoints|live|replies|tensorboard|rows\.jsonl|report\.(html|md|csv)|"
     r"(report|retriever|stages|usage)\.json",
     "rollout": r"episodes|transcripts|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
     "ablation": r"indexes|labels|models|scores|live|replies|usage\.json|report\.(json|html|md|csv)",

@@ -87,16 +87,17 @@ def read_stored(path: Path, kind: type[Stored]) -> Stored:
 
 
 def convert_stored(record: Any, kind: type[Stored]) -> Stored:
-    """Check a parsed record's format version and shape."""
-    expected = kind.__struct_config__.tag
+    """Check a parsed record's format version and shape. Fields that an earlier version lacks take their defaults."""
+    expected = str(kind.__struct_config__.tag)
     found = record.get("format") if isinstance(record, dict) else None
-    if found != expected:
+    name, _, version = expected.rpartition(".v")
+    if found not in [f"{name}.v{number}" for number in range(1, int(version) + 1)]:
         raise AgentIRError(
             f"the format is {found!r}, and this release reads {expected!r}. "
             "Check the path, or upgrade agentir if a newer release wrote it."
         )
     try:
-        return msgspec.convert(record, kind)
+        return msgspec.convert(record | {"format": expected}, kind)
     except msgspec.ValidationError as error:
         raise AgentIRError(f"not a valid {expected} record ({error}). Mend it or build it again.") from None
 

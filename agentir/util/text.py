@@ -8,6 +8,7 @@ from agentir.errors import AgentIRError
 
 _WORD = re.compile(r"\w+")
 _TOKEN_ESTIMATE = re.compile(r"[A-Za-z]{1,7}|[\u00c0-\u052f]{1,3}|\S")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -20,15 +21,30 @@ def normalize(text: str) -> str:
     return " ".join(words(text))
 
 
+def share_most_words(first: str, second: str) -> bool:
+    """Whether at least half of the shorter text's words are in the other."""
+    shorter, longer = sorted((set(words(first)), set(words(second))), key=len)
+    return 2 * len(shorter & longer) >= len(shorter)
+
+
 def replace_surrogates(text: str) -> tuple[str, int]:
     """Replace lone surrogates, which no tokenizer accepts, and say how many there were."""
     return (text, 0) if text.isascii() else _SURROGATE.subn("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Without the control codes that a terminal would act on."""
+    return _CONTROL.sub("\ufffd", text)
 
 
 def shorten(text: str, width: int) -> str:
     """One line of at most `width` characters."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def percent(fraction: float, signed: bool = False) -> str:
+    return f"{100 * fraction:+.1f}" if signed else f"{100 * fraction:.1f}"
 
 
 class TokenCounter:

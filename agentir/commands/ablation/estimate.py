@@ -3,12 +3,10 @@
 import random
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from agentir.encoders.base import TextEncoder
 from agentir.records import Document, Episode, SearchRequest
-
-if TYPE_CHECKING:
-    from agentir.encoders.local import LocalEncoder
 
 T = TypeVar("T")
 
@@ -18,12 +16,13 @@ _SECONDS_PER_SEARCH = 0.004
 
 
 def searches_of(episodes: Sequence[Episode]) -> list[SearchRequest]:
-    return [e.trajectory.request(step) for e in episodes for step in e.trajectory.search_positions()]
+    return [request for episode in episodes for request in episode.requests]
 
 
-class Pace:
-    def __init__(self, encoder: "LocalEncoder", documents: Sequence[Document]) -> None:
-        self._encoder, self._count = encoder, len(documents)
+class TimeEstimator:
+    def __init__(self, encoder: TextEncoder, documents: Sequence[Document]) -> None:
+        self._encoder = encoder
+        self._count = len(documents)
         encoder.encode_documents(documents[:2])  # the first call is slow
         self._per_document = _seconds_each(documents, encoder.encode_documents)
 

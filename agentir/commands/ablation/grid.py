@@ -4,8 +4,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from agentir.commands.assembly import model_folder
 from agentir.config import Config
 from agentir.context import FULL_CONTEXT, describe_context
+from agentir.encoders.card import read_card
 from agentir.errors import AgentIRError
 
 MOST_CELLS = 1000
@@ -77,7 +79,8 @@ def _essential(cell: Cell) -> Cell:
 
 def describe(cell: Cell, cells: list[Cell]) -> tuple[str, str]:
     """The retriever, with each axis that varies in the grid, and its input."""
-    training = "Tuned" if cell.trained else "Untrained"
+    is_earlier_run = cell.model and read_card(model_folder(cell.model))
+    training = "Tuned" if cell.trained else "Earlier run" if is_earlier_run else "Untrained"
     names = {"bm25": "BM25", "dense": training, "hybrid": f"{training} hybrid", None: "No retriever"}
     details = []
     for axis in ("model", "labels", "oracle", "seed", "tools", "level"):

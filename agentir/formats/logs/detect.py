@@ -1,13 +1,16 @@
 """Finds the episodes in a log file, whatever its format."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
+import msgspec
+
 from agentir.errors import AgentIRError
-from agentir.formats.jsonfile import TOO_DEEP, read_json
+from agentir.formats.jsonfile import TOO_DEEP, parse_json, read_json
 from agentir.formats.logs import browsecomp, chatml, claude_code, messages, react, rollout, served, spans
 from agentir.formats.logs.transcript import Transcript, objects
 from agentir.formats.textfile import TextFile, data_suffix
@@ -33,14 +36,32 @@ Found = tuple[int, Transcript | Trajectory | AgentIRError]
 def find_episodes(file: TextFile) -> Iterator[Found]:
     head = _as_printed(file.head()).lstrip()
     if head.startswith(("{", "[")) or data_suffix(file.path) in (".jsonl", ".ndjson", ".json"):
-        return _json_episodes(file)
+        return _json_episodes(lambda: read_json(file))
     for text_format in TEXT_FORMATS:
         if text_format.is_text(head):
             episodes = text_format.split((number, _as_printed(line)) for number, line in file.lines())
             return ((line, _attempt(text_format.read_text, text)) for line, text in episodes)
     if "\n{" in head:
-        return _json_episodes(file)
+        return _json_episodes(lambda: read_json(file))
     return iter([(1, AgentIRError(_UNKNOWN))] if head else [])
+
+
+def episodes_in(records: Sequence[Any]) -> Iterator[Found]:
+    """Records that are held in memory, read as the lines of a file would be."""
+    parsed = [_as_parsed(record) for record in records]
+    return _json_episodes(lambda: enumerate(parsed, 1))
+
+
+def _as_parsed(record: Any) -> Any:
+    try:
+        return parse_json(json.dumps(record, default=_as_json))
+    except (TypeError, ValueError, RecursionError) as error:
+        return AgentIRError(f"not JSON ({error}). Give dicts and lists, as a log file holds them.")
+
+
+def _as_json(value: Any) -> Any:
+    """The SDKs' messages are pydantic models, and ours are structs."""
+    return value.model_dump() if hasattr(value, "model_dump") else msgspec.to_builtins(value)
 
 
 def _as_printed(text: str) -> str:
@@ -64,15 +85,15 @@ def _attempt(read: Callable[[Any, Transcript], None], source: Any, name: str = "
     return transcript
 
 
-def _json_episodes(file: TextFile) -> Iterator[Found]:
+def _json_episodes(read: Callable[[], Iterable[tuple[int, Any]]]) -> Iterator[Found]:
     """Grouped records may interleave, so another pass counts them and each group is released once whole."""
     sizes: Counter[_GroupKey | None] = Counter()
     groups: dict[_GroupKey, tuple[int, list[dict[str, Any]]]] = {}
-    for line, record in _records(file):
+    for line, record in _records(read()):
         if (key := _group_key(record)) is None:
             yield line, _read_row(record)
             continue
-        sizes = sizes or Counter(_group_key(other) for _, other in _records(file))
+        sizes = sizes or Counter(_group_key(other) for _, other in _records(read()))
         first_line, members = groups.setdefault(key, (line, []))
         members.append(record)
         if len(members) == sizes[key]:
@@ -81,8 +102,8 @@ def _json_episodes(file: TextFile) -> Iterator[Found]:
             yield first_line, _attempt(group_format.read_group, members, name)
 
 
-def _records(file: TextFile) -> Iterator[tuple[int, Any]]:
-    for line, record in read_json(file):
+def _records(parsed: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    for line, record in parsed:
         try:
             inner = _unwrap(record)
         except AgentIRError as error:

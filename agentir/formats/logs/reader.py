@@ -1,6 +1,7 @@
 """Streams trajectories from files, folders and globs, and keeps count of what could not be read."""
 
 import glob
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -10,9 +11,10 @@ from typing import Any
 import msgspec
 
 from agentir.errors import AgentIRError
-from agentir.formats.logs.detect import find_episodes, too_deep
+from agentir.formats.logs.detect import Found, episodes_in, find_episodes, too_deep
 from agentir.formats.logs.steps import to_trajectory
 from agentir.formats.logs.transcript import Transcript
+from agentir.formats.tables import name_of
 from agentir.formats.textfile import TextFile, data_suffix, files_under
 from agentir.records import Trajectory
 from agentir.settings import ReadSettings
@@ -32,10 +34,15 @@ _GIVE_UP_AFTER = 1_000  # unreadable records in a file that has given no episode
 class LogReader:
     """Iterate once for the trajectories, then ask for the `summary`."""
 
-    def __init__(self, sources: Sequence[str], config: ReadSettings, ignore: Path | None = None) -> None:
-        """`ignore` keeps an earlier output file from being read along with the folder that it is in."""
-        self._name = ", ".join(sources)
-        self._files = list({file.resolve(): file for source in sources for file in _expand(source)}.values())
+    def __init__(self, sources: Sequence[Any], config: ReadSettings, ignore: Path | None = None) -> None:
+        """`sources` are paths, or records as a file holds them.
+
+        `ignore` keeps an earlier output file from being read along with the folder that it is in.
+        """
+        paths = [str(source) for source in sources if isinstance(source, str | os.PathLike)]
+        self._records = [source for source in sources if not isinstance(source, str | os.PathLike)]
+        self.name = ", ".join(paths) or name_of(sources)
+        self._files = list({file.resolve(): file for path in paths for file in _expand(path)}.values())
         if ignore and len(self._files) > 1:
             self._files = [file for file in self._files if file.resolve() != ignore.resolve()]
         self._config = config
@@ -46,12 +53,13 @@ class LogReader:
 
     def __iter__(self) -> Iterator[Trajectory]:
         for path in self._files:
-            yield from self._read_file(path)
-        _refuse_if_mostly_unreadable(self._name, self._episodes, self._skipped, self._problems)
+            yield from self._read(find_episodes(TextFile(path)), path)
+        yield from self._read(episodes_in(self._records), Path("logs"))
+        _refuse_if_mostly_unreadable(self.name, self._episodes, self._skipped, self._problems)
         if not self._episodes:
-            raise AgentIRError(f"{self._name}: no episodes. Give a log that has some.")
+            raise AgentIRError(f"{self.name}: no episodes. Give a log that has some.")
         if not (self._queries or self._file_reads):
-            raise AgentIRError(f"{self._name}: no searches found. {self._why_no_searches()}")
+            raise AgentIRError(f"{self.name}: no searches found. {self._why_no_searches()}")
         for problem in self._problems:
             log.warning("Skipped %s", problem)
         if self._skipped > len(self._problems):
@@ -69,9 +77,11 @@ class LogReader:
             "problems": self._problems,
         }
 
-    def _read_file(self, path: Path) -> Iterator[Trajectory]:
-        readable, unreadable, first_problem, name = 0, 0, "", replace_surrogates(path.name)[0]
-        for line, episode in find_episodes(TextFile(path)):
+    def _read(self, found: Iterator[Found], path: Path) -> Iterator[Trajectory]:
+        readable = unreadable = 0
+        first_problem = ""
+        name = replace_surrogates(path.name)[0]
+        for line, episode in found:
             if isinstance(episode, Transcript):
                 try:
                     episode = to_trajectory(episode, f"{name}:{line}", self._config)

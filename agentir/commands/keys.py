@@ -1,0 +1,82 @@
+"""What each stored result depends on. A result is reused only while its key is the same."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from agentir.commands.assembly import query_model
+from agentir.config import Config
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.card import read_card
+from agentir.formats.rows import labelled_episodes
+from agentir.index.index import Index
+from agentir.records import Example
+from agentir.settings import Section
+from agentir.training.data_size import was_asked_to_tune
+from agentir.util.storage import stream_digest, tree_digest, value_digest
+
+# Raise this when a change to the code alters what a stage produces.
+_METHOD_VERSION = 3
+
+_CHANGE_NO_WEIGHT = {"loggers", "checkpoint_steps", "cache_gradients", "checkpoint_layers"}
+
+
+def digest(key: Any) -> str:
+    return value_digest([_METHOD_VERSION, key])
+
+
+def model_key(model: str) -> str | None:
+    """A model that agentir tuned can change under one name, and in more than its weights."""
+    return tree_digest(Path(model)) if read_card(model) else None
+
+
+def encoder_key(encoder: TextEncoder) -> list[Any]:
+    return [encoder.weights_fingerprint(), encoder.prefixes, encoder.max_tokens, model_key(encoder.name)]
+
+
+def base_key(index: Index, encoder: TextEncoder) -> list[Any]:
+    """The retriever that training starts from."""
+    return [index.stored.identity, encoder_key(encoder), encoder.settings.precision]
+
+
+def labels_key(base: Any, episodes: Any, config: Config) -> list[Any]:
+    return [base, episodes, config.synth.model_dump(), config.synth.was_given("positives"), config.helper_identity()]
+
+
+def rows_key(rows: Iterable[Example]) -> str:
+    return stream_digest(labelled_episodes(rows))
+
+
+def training_key(base: Any, rows: Any, config: Config, processes: int = 1) -> list[Any]:
+    train = [config.train.model_dump(exclude=_CHANGE_NO_WEIGHT), was_asked_to_tune(config.train)]
+    return [base, rows, train, config.encoder.context, config.seed, config.eval.k, processes]
+
+
+def scoring_key(retriever: Any, episodes: Any, config: Config) -> list[Any]:
+    search = [config.search.model_dump(), sorted(config.search.model_fields_set)]
+    return [retriever, episodes, search, config.encoder.context, config.eval.k, config.seed, config.helper_identity()]
+
+
+# The two below name the set-up of live episodes. A change to either makes users pay for their episodes again.
+
+
+def live_retriever_key(index: Index, config: Config) -> list[Any]:
+    model = query_model(index, config)
+    card = read_card(model)
+    saved_context = card.context if card else None
+    context = saved_context if config.encoder.context == "auto" else config.encoder.context
+    encoder = [model_key(model), context, config.encoder.query_prefix, config.encoder.query_tokens]
+    return [index.stored.identity, encoder, _without_defaults(config.search), config.helper_identity()]
+
+
+def live_oracle_key(index: Index, encoder: TextEncoder, config: Config) -> list[Any]:
+    manifest = index.stored.manifest
+    settings = [encoder.prefixes, encoder.max_tokens, config.encoder.precision, manifest.settings]
+    base = [manifest.documents, manifest.encoding.fingerprint, encoder.weights_fingerprint(), settings]
+    if manifest.tuning:
+        base.append(manifest.tuning)
+    return [base, _without_defaults(config.synth, "correct_only", "aim"), config.helper_identity()]
+
+
+def _without_defaults(settings: Section, *left_out: str) -> dict[str, Any]:
+    return settings.model_dump(exclude=set(left_out), exclude_defaults=True)

@@ -1,0 +1,112 @@
+"""What the rest of agentir asks of an encoder, wherever its model runs."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from cachetools import LRUCache
+
+from agentir.context import CHARACTERS_PER_TOKEN, InputCounts, Rendered, input_key, render, template_of
+from agentir.encoders.card import CARD_FILE, DocumentEncoding, ModelCard
+from agentir.errors import AgentIRError
+from agentir.records import Document, SearchRequest
+from agentir.settings import Context, EncoderSettings
+from agentir.util.storage import write_json
+from agentir.util.text import replace_surrogates
+
+Task = Literal["query", "document"]
+
+_CACHE_BYTES = 128_000_000
+_BYTES_BESIDE_A_VECTOR = 400
+
+
+class TextEncoder(ABC):
+    """Turns requests and documents into unit vectors."""
+
+    prefixes: dict[Task, str]
+    max_tokens: dict[Task, int]
+    settings = EncoderSettings()
+    adapts_queries_only = False  # such a model is its own document encoder, with the adapter switched off
+
+    def __init__(self, name: str, card: ModelCard | None) -> None:
+        self.name = name
+        self.card = card
+        self._lock = threading.Lock()  # a tokenizer cannot serve two threads at once
+        self._request_vectors: LRUCache[int, np.ndarray] = LRUCache(
+            _CACHE_BYTES, getsizeof=lambda vector: vector.nbytes + _BYTES_BESIDE_A_VECTOR
+        )
+
+    @property
+    @abstractmethod
+    def dimension(self) -> int: ...
+
+    @abstractmethod
+    def encode_queries(self, texts: Sequence[str]) -> np.ndarray: ...
+
+    @abstractmethod
+    def encode_documents(
+        self, documents: Sequence[Document], on_batch: Callable[[int], object] | None = None
+    ) -> np.ndarray: ...
+
+    @abstractmethod
+    def count_tokens(self, texts: Sequence[str], task: Task) -> list[int]: ...
+
+    @abstractmethod
+    def document_encoding(self, int8: bool | None = None) -> DocumentEncoding: ...
+
+    def weights_fingerprint(self) -> str:
+        return self.document_encoding().fingerprint
+
+    def template(self, context: Context) -> str:
+        return self.card.template if self.card and self.card.context == context else template_of(context)
+
+    def render(self, request: SearchRequest, context: Context) -> Rendered:
+        """The text that the model reads after its query prefix."""
+        return render(
+            request,
+            self.template(context),
+            budget=self.max_tokens["query"],
+            count_tokens=lambda text: self.count_tokens([text], "query")[0],
+        )
+
+    def encode_requests(self, inputs: Sequence[tuple[SearchRequest, Context]]) -> list[np.ndarray]:
+        """Recent vectors are kept, so an episode's question is encoded once, not at each of its searches."""
+        keys = [input_key(request, self.template(context)) for request, context in inputs]
+        with self._lock:
+            vectors = {key: self._request_vectors[key] for key in keys if key in self._request_vectors}
+            new = {key: pair for key, pair in zip(keys, inputs, strict=True) if key not in vectors}
+            if new:
+                encoded = self.encode_queries([self.render(*pair).text for pair in new.values()])
+                for key, vector in zip(new, encoded, strict=True):
+                    vectors[key] = self._request_vectors[key] = vector.copy()
+        return [vectors[key] for key in keys]
+
+    def count_cuts(self, requests: Sequence[SearchRequest], context: Context) -> InputCounts:
+        counts = InputCounts()
+        counts.tally([self.render(request, context) for request in requests])
+        return counts
+
+    def document_text(self, document: Document) -> str:
+        return replace_surrogates(document.content[: self.max_tokens["document"] * CHARACTERS_PER_TOKEN])[0]
+
+    def save(self, folder: Path, context: Context, documents: DocumentEncoding) -> None:
+        card = ModelCard(context, self.template(context), self.prefixes["query"], self.max_tokens["query"], documents)
+        write_json(folder / CARD_FILE, card)
+
+
+def check_finite(vectors: np.ndarray, describe: Callable[[int], str]) -> np.ndarray:
+    bad = np.flatnonzero(~np.isfinite(vectors).all(axis=1))
+    if len(bad):
+        raise AgentIRError(
+            f"The model gave a vector with NaN or infinity for {describe(bad[0])}. "
+            "Set encoder.precision=fp32, or check the model's weights."
+        )
+    return vectors
+
+
+def normalized(vectors: np.ndarray) -> np.ndarray:
+    """Unit length along the last axis. A vector of zeros stays one."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

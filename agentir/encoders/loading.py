@@ -1,0 +1,51 @@
+"""Finds the encoder for a model's name, and checks that it fits an index's vectors."""
+
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.card import OWN_ENCODER, DocumentEncoding, document_model, read_card
+from agentir.encoders.own import OwnEncoder
+from agentir.errors import AgentIRError
+from agentir.protocols import Encoder
+from agentir.settings import EncoderSettings
+
+
+def as_text_encoder(encoder: Encoder | TextEncoder) -> TextEncoder:
+    return encoder if isinstance(encoder, TextEncoder) else OwnEncoder(encoder)
+
+
+def local_encoder(name: str, settings: EncoderSettings) -> TextEncoder:
+    """torch is imported here, and no earlier."""
+    source = document_model(name)
+    if source.startswith(OWN_ENCODER):
+        raise AgentIRError(
+            f"These vectors came from your own encoder, {source.removeprefix(OWN_ENCODER)}. Hand it in from Python, "
+            "as in agentir.load(folder, encoder=...), or search with --mode bm25."
+        )
+    from agentir.encoders.local import LocalEncoder
+
+    return LocalEncoder(name, settings)
+
+
+def query_encoder(
+    name: str, settings: EncoderSettings, wanted: DocumentEncoding, query_prefix: str
+) -> TextEncoder | None:
+    """The model, if its requests can be matched with vectors that were made as `wanted` says."""
+    card = read_card(name)
+    if card and card.documents.fingerprint != wanted.fingerprint:
+        return None
+    if not card:
+        settings = settings.with_defaults(wanted.settings | {"query_prefix": query_prefix})
+    encoder = local_encoder(name, settings)
+    # An adapter's base model is stored elsewhere, and may have changed since.
+    is_vouched_for = card and not encoder.adapts_queries_only
+    return encoder if is_vouched_for or fits(encoder, wanted) else None
+
+
+def fits(encoder: TextEncoder, wanted: DocumentEncoding) -> bool:
+    return encoder.document_encoding(wanted.int8).fingerprint == wanted.fingerprint
+
+
+def document_encoder(encoder: TextEncoder) -> TextEncoder:
+    """A tuned query tower does not encode documents; its base model does."""
+    if not (encoder.card and encoder.card.tunes_queries_only) or encoder.adapts_queries_only:
+        return encoder
+    return local_encoder(document_model(encoder.name), encoder.settings.with_defaults(encoder.card.documents.settings))

@@ -1,0 +1,136 @@
+"""Means over replayed episodes, with their intervals."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NotRequired, TypedDict
+
+from agentir.evaluation.intervals import reported_interval
+from agentir.evaluation.metrics import episode_recall, new_evidence_recall
+from agentir.evaluation.replay import EpisodeScore
+from agentir.evaluation.splits import question_key
+from agentir.records import Episode
+
+_LONGEST_CURVE = 50
+
+
+class Gain(TypedDict):
+    """A paired difference. The names without `step` are of episode recall."""
+
+    step_gain: float
+    step_gain_interval: list[float]
+    step_within_noise: bool
+    gain: float
+    gain_interval: list[float]
+    within_noise: bool
+
+
+class Summary(TypedDict):
+    step_recall: float
+    step_interval: list[float]
+    recall: float
+    interval: list[float]
+    new_evidence_recall: float | None
+    complete: float
+    searches_to_complete: float | None
+    episodes: int
+    questions: int
+    steps: NotRequired[list["StepSummary"]]
+    agents: NotRequired[dict[str, "Summary"]]
+
+
+class StepSummary(TypedDict):
+    step: int
+    searches: int
+    recall: float
+    recall_so_far: float
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One retriever's scores on some episodes. `trained_on` is the evidence that training questions needed."""
+
+    episodes: Sequence[Episode]
+    scores: Sequence[EpisodeScore]
+    seed: int = 0
+    trained_on: Collection[str] | None = None
+
+    def subset(self, positions: Sequence[int]) -> "Scored":
+        episodes = [self.episodes[position] for position in positions]
+        return Scored(episodes, [self.scores[position] for position in positions], self.seed, self.trained_on)
+
+    def summary(self, baseline: "Scored | None" = None) -> Summary:
+        step_recall, step_interval = self._mean([score.step_recall for score in self.scores], paired=False)
+        recall, interval = self._mean([score.recall for score in self.scores], paired=False)
+        searches = [score.searches_to_complete for score in self.scores if score.searches_to_complete]
+        summary = Summary(
+            step_recall=step_recall,
+            step_interval=step_interval,
+            recall=recall,
+            interval=interval,
+            new_evidence_recall=self._new_evidence_recall(),
+            complete=len(searches) / len(self.scores),
+            searches_to_complete=fmean(searches) if searches else None,
+            episodes=len(self.episodes),
+            questions=len({question_key(episode.trajectory) for episode in self.episodes}),
+        )
+        return {**summary, **self.gain_over(baseline)} if baseline else summary  # type: ignore[typeddict-unknown-key]
+
+    def gain_over(self, baseline: "Scored") -> Gain:
+        pairs = list(zip(self.scores, baseline.scores, strict=True))
+        step_gains = [_difference(ours.step_recall, theirs.step_recall) for ours, theirs in pairs]
+        step_gain, step_interval = self._mean(step_gains, paired=True)
+        gain, interval = self._mean([ours.recall - theirs.recall for ours, theirs in pairs], paired=True)
+        return Gain(
+            step_gain=step_gain,
+            step_gain_interval=step_interval,
+            step_within_noise=step_interval[0] <= 0 <= step_interval[1],
+            gain=gain,
+            gain_interval=interval,
+            within_noise=interval[0] <= 0 <= interval[1],
+        )
+
+    def breakdown(self, baseline: "Scored | None" = None) -> Summary:
+        """The summary, the same for each agent, and recall by the search's number."""
+        summary = self.summary(baseline)
+        summary["agents"] = {
+            agent: self.subset(positions).summary(baseline and baseline.subset(positions))
+            for agent, positions in by_agent(self.episodes).items()
+        }
+        longest = min(max(len(score.results) for score in self.scores), _LONGEST_CURVE)
+        summary["steps"] = [self._at_search(number) for number in range(1, longest + 1)]
+        return summary
+
+    def _at_search(self, number: int) -> StepSummary:
+        """The recall of those searches alone, and that of all episodes if they ended there."""
+        pairs = [(score.results, episode.evidence) for episode, score in zip(self.episodes, self.scores, strict=True)]
+        own = [episode_recall([results[number - 1]], evidence) for results, evidence in pairs if len(results) >= number]
+        so_far = fmean(episode_recall(results[:number], evidence) for results, evidence in pairs)
+        return StepSummary(step=number, searches=len(own), recall=fmean(own), recall_so_far=so_far)
+
+    def _new_evidence_recall(self) -> float | None:
+        if self.trained_on is None:
+            return None
+        new = [{key for key in episode.evidence if key not in self.trained_on} for episode in self.episodes]
+        return new_evidence_recall([score.results for score in self.scores], new)
+
+    def _mean(self, values: Sequence[float | None], paired: bool) -> tuple[float, list[float]]:
+        known = [value for value in values if value is not None]
+        questions = [
+            question_key(episode.trajectory)
+            for episode, value in zip(self.episodes, values, strict=True)
+            if value is not None
+        ]
+        return fmean(known or [0.0]), reported_interval(known, questions, self.seed, paired=paired)
+
+
+def by_agent(episodes: Sequence[Episode]) -> dict[str, list[int]]:
+    """The positions of each agent's episodes."""
+    positions: dict[str, list[int]] = {}
+    for position, episode in enumerate(episodes):
+        positions.setdefault(episode.trajectory.agent or "unnamed", []).append(position)
+    return dict(sorted(positions.items()))
+
+
+def _difference(ours: float | None, theirs: float | None) -> float | None:
+    return None if ours is None or theirs is None else ours - theirs

@@ -1,0 +1,75 @@
+"""Filters on documents' metadata: `{"tenant": "a", "topic": ["cards", "loans"], "year": {"gte": 2020}}`."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agentir.errors import AgentIRError, suggest
+from agentir.formats.jsonfile import parse_json
+
+MOST_FIELDS, MOST_VALUES = 32, 10_000
+
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+_EXAMPLE = '{"tenant": "a"}'
+
+
+def parse_filter(given: Any) -> Mapping[str, Any] | None:
+    """Check a filter, or the JSON of one. An empty one is None."""
+    if isinstance(given, str) and given.strip():
+        try:
+            given = parse_json(given)
+        except ValueError as error:
+            raise AgentIRError(f"filter: not valid JSON ({error}). Write it as {_EXAMPLE}.") from None
+    if given in (None, "", {}):
+        return None
+    if not isinstance(given, Mapping) or len(given) > MOST_FIELDS:
+        raise AgentIRError(f"filter: give an object of at most {MOST_FIELDS} fields, such as {_EXAMPLE}.")
+    for field, condition in given.items():
+        _check_condition(str(field)[:100], condition)
+    return given
+
+
+def wanted_values(condition: Any) -> list[str]:
+    """The values that a condition other than a range accepts. A document's own values are listed the same way."""
+    values = condition if isinstance(condition, list | tuple | set | frozenset) else [condition]
+    return [_as_text(value) for value in values if _is_scalar(value)]
+
+
+def is_in_range(value: str, bounds: Mapping[str, Any]) -> bool:
+    """A bound that is a number compares numbers. One that is text compares text, which suits ISO dates."""
+    try:
+        return all(
+            _COMPARISONS[name](value if isinstance(bound, str) else float(value), bound)
+            for name, bound in bounds.items()
+        )
+    except ValueError:
+        return False
+
+
+def _check_condition(field: str, condition: Any) -> None:
+    if isinstance(condition, Mapping):
+        for name in condition or [""]:
+            if name not in _COMPARISONS:
+                advice = suggest(str(name)[:100], _COMPARISONS)
+                raise AgentIRError(f"filter: the range for '{field}' has an unknown bound. {advice}")
+        values = list(condition.values())
+    else:
+        values = list(condition) if isinstance(condition, list | tuple | set | frozenset) else [condition]
+    if len(values) > MOST_VALUES or not all(map(_is_scalar, values)):
+        raise AgentIRError(f"filter: give '{field}' a text or number, a list of up to {MOST_VALUES:,}, or a range.")
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int | float)
+
+
+def _as_text(value: str | float) -> str:
+    """A CSV file's cells are all text, so 7, 7.0 and "7" are one value."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,40 @@
+"""Finds the rows that a filter allows."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from agentir.formats.filters import MOST_FIELDS, is_in_range, wanted_values
+from agentir.records import Document
+
+
+class MetadataTable:
+    """A field's values are listed in one pass over the documents, when a filter first names it."""
+
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self._documents = documents
+        self._rows_by_value = lru_cache(MOST_FIELDS)(self._list_values)
+
+    def allowed(self, conditions: Mapping[str, Any]) -> np.ndarray:
+        """A mask over the rows. A document that lacks a field meets no condition on it."""
+        allowed = np.ones(len(self._documents), dtype=bool)
+        for field, condition in conditions.items():
+            rows_by_value = self._rows_by_value(field)
+            if isinstance(condition, Mapping):
+                values = [value for value in rows_by_value if is_in_range(value, condition)]
+            else:
+                values = [value for value in wanted_values(condition) if value in rows_by_value]
+            meets = np.zeros_like(allowed)
+            for value in values:
+                meets[rows_by_value[value]] = True
+            allowed &= meets
+        return allowed
+
+    def _list_values(self, field: str) -> dict[str, np.ndarray]:
+        rows: dict[str, list[int]] = {}
+        for row, document in enumerate(self._documents):
+            for value in wanted_values(document.metadata.get(field)):
+                rows.setdefault(value, []).append(row)
+        return {value: np.array(listed) for value, listed in rows.items()}

@@ -1,0 +1,54 @@
+"""BM25 over the parts of a request that a context takes in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agentir.context import EARLIER_FIELDS, render, template_of
+from agentir.index.index import Index
+from agentir.index.lexicon import scaled_to_top, top_rows
+from agentir.records import Hit, SearchRequest
+from agentir.retrievers.checks import check_requests
+from agentir.retrievers.recipe import UNTRAINED
+from agentir.settings import Context, checked_context, template_fields
+
+_WORDS = 100  # keeps long reasoning from drowning the query
+_WORDS_WITH_HISTORY = 250
+_QUERY_CHARACTERS = 20_000  # a query of more words than the budget is still read this far
+
+
+class BM25:
+    """Lucene's BM25. By default it reads the reasoning and the query."""
+
+    def __init__(self, index: Index, context: Context = UNTRAINED.bm25_context) -> None:
+        self.index = index
+        self.fields = template_fields(template_of(checked_context(context)))
+        # The encoder's labels would be search terms here, so BM25 gets the bare parts.
+        self._template = " ".join(f"{{{field}}}" for field in self.fields)
+        self._words = _WORDS_WITH_HISTORY if set(self.fields) & set(EARLIER_FIELDS) else _WORDS
+
+    def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
+        check_requests(requests, k)
+        results = []
+        for scores in map(self.scores, requests):
+            rows = top_rows(scores, k)
+            results.append(self.index.hits(rows, scores[rows]))
+        return results
+
+    def scores(self, request: SearchRequest) -> np.ndarray:
+        """Every document's score, with zero for those that the request excludes or filters out."""
+        budget = max(self._words, _count_words(request.query[:_QUERY_CHARACTERS]))
+        if "question" in self.fields:
+            budget += _count_words(request.question[:_QUERY_CHARACTERS])
+        rendered = render(request, self._template, budget=budget, count_tokens=_count_words, labels=False)
+        scores = self.index.lexicon.scores(self.index.lexicon.analyze(rendered.text))
+        scores[list(self.index.rows_of(request.exclude))] = 0
+        allowed = self.index.allowed(request)
+        return scores if allowed is None else scores * allowed
+
+    def scaled_scores(self, request: SearchRequest) -> np.ndarray:
+        return scaled_to_top(self.scores(request))
+
+
+def _count_words(text: str) -> int:
+    return len(text.split())

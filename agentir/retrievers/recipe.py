@@ -1,0 +1,91 @@
+"""How a model searches: what each side reads of a request, and all that it learned beside its weights."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentir.context import FULL_CONTEXT
+from agentir.encoders.card import Fusion, ModelCard, read_card
+from agentir.errors import AgentIRError
+from agentir.retrievers.document_side import Arrays, LearnedDocuments
+from agentir.retrievers.mix import Mix
+from agentir.settings import Context, Mode
+from agentir.util.storage import file_digest, read_stored, write_json
+
+RECIPE_FILE = "agentir-recipe.json"
+
+_ARRAYS_FILE = "agentir-documents.safetensors"
+
+
+class Recipe(Struct, frozen=True):
+    mix: Mix
+    bm25_context: Context
+    fusion_context: Context = FULL_CONTEXT
+    fusion: Fusion | None = None
+    mode: Mode = "hybrid"  # the one that won validation
+
+    def reading(self, context: Context) -> "Recipe":
+        """A context that the user names is what every side reads."""
+        if context == "auto":
+            return self
+        return replace(self, mix=Mix.of(context), bm25_context=context, fusion_context=context)
+
+
+# Reasoning hurts a small model that was not trained to read it, and helps BM25.
+UNTRAINED = Recipe(Mix.of("query"), "reasoning")
+
+
+def training_context(card: ModelCard | None, given: Context) -> Context:
+    """The input for a trainer outside agentir: the one that was given, or else the model's own, or else the paper's."""
+    if given != "auto":
+        return given
+    return card.context if card else "reasoning"
+
+
+class _Documents(Struct):
+    ids: list[str]
+    marks: list[list[str]]
+    checksum: str
+
+
+class _StoredRecipe(Struct, tag_field="format", tag="agentir.recipe.v1"):
+    recipe: Recipe
+    documents: _Documents | None = None
+
+
+class Learned(NamedTuple):
+    recipe: Recipe
+    documents: LearnedDocuments | None = None
+
+    @classmethod
+    def load(cls, model: str | Path) -> "Learned":
+        """A model's recipe. One that has only a card reads its one context, and any other is untrained."""
+        path = Path(model, RECIPE_FILE)
+        if path.is_file():
+            stored = read_stored(path, _StoredRecipe)
+            return cls(stored.recipe, stored.documents and _load_documents(Path(model, _ARRAYS_FILE), stored.documents))
+        card = read_card(str(model))
+        return cls(replace(UNTRAINED.reading(card.context), fusion=card.fusion) if card else UNTRAINED)
+
+    def save(self, folder: Path) -> None:
+        from safetensors.numpy import save_file
+
+        stored = _StoredRecipe(self.recipe)
+        if self.documents:
+            folder.mkdir(parents=True, exist_ok=True)
+            save_file(self.documents.arrays._asdict(), folder / _ARRAYS_FILE)
+            stored.documents = _Documents(self.documents.ids, self.documents.marks, file_digest(folder / _ARRAYS_FILE))
+        write_json(folder / RECIPE_FILE, stored)
+
+    def reading(self, context: Context) -> "Learned":
+        return self._replace(recipe=self.recipe.reading(context))
+
+
+def _load_documents(path: Path, stored: _Documents) -> LearnedDocuments:
+    from safetensors.numpy import load_file
+
+    if not path.is_file() or file_digest(path) != stored.checksum:
+        raise AgentIRError(f"{path} is missing or damaged. Restore it, or train again.")
+    return LearnedDocuments(stored.ids, stored.marks, Arrays(**load_file(path)))

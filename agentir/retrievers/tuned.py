@@ -1,0 +1,127 @@
+"""Puts a retriever together from an index, an encoder and what was learned, and saves the three as a run."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.card import OWN_ENCODER, store_model_name
+from agentir.encoders.loading import fits
+from agentir.errors import AgentIRError
+from agentir.index.index import Index
+from agentir.index.stored import StoredParts
+from agentir.index.writing import write_copy
+from agentir.protocols import Retriever, Scorer
+from agentir.records import Hit, SearchRequest
+from agentir.retrievers.bm25 import BM25
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.document_side import attach
+from agentir.retrievers.fusion import Fused
+from agentir.retrievers.hybrid import Hybrid
+from agentir.retrievers.recipe import Learned
+from agentir.retrievers.seen import SkipSeen
+from agentir.settings import Context, Mode, SearchSettings
+from agentir.util.outputs import REPORT_FILES, claim_folder
+from agentir.util.storage import StrPath, atomic_folder, write_json
+
+RUN_FILE = "retriever.json"
+MODEL, INDEX, VARIANTS = "model", "index", "variants"
+
+
+class RunManifest(Struct, frozen=True, tag_field="format", tag="agentir.run.v2"):
+    """Ties a run's model and index together, by paths relative to the run."""
+
+    model: str
+    index: str
+    mode: Mode
+    bm25_weight: float
+    fusion: Literal["auto", "fixed", "learned"] = "auto"
+    skip_seen: bool = False
+    request_text_in: list[str] = []  # the run's files that quote users' requests; searching needs none of them
+
+    @property
+    def search_settings(self) -> dict[str, object]:
+        return {"mode": self.mode, "bm25_weight": self.bm25_weight, "fusion": self.fusion, "skip_seen": self.skip_seen}
+
+
+def write_manifest(folder: Path, won: Mode, search: SearchSettings, request_text_in: Sequence[str] = ()) -> None:
+    """A new run searches in the mode that won validation and skips what was seen, unless the user said otherwise."""
+    mode = search.mode if search.was_given("mode", "fusion") else won
+    skip_seen = search.skip_seen if search.was_given("skip_seen") else True
+    manifest = RunManifest(MODEL, INDEX, mode, search.bm25_weight, search.fusion, skip_seen, list(request_text_in))
+    write_json(folder / RUN_FILE, manifest)
+
+
+def assemble(
+    index: Index,
+    load_encoder: Callable[[], TextEncoder],
+    learned: Learned,
+    search: SearchSettings,
+    scorers: Mapping[str, Scorer] | None = None,
+) -> Retriever:
+    """The one place where a mode and a recipe become a retriever. BM25 alone loads no encoder."""
+    recipe = learned.recipe
+    bm25 = BM25(index, recipe.bm25_context)
+    if search.mode == "bm25":
+        return bm25
+    dense = Dense(index, recipe.mix, encoder=load_encoder(), side=attach(index, learned.documents))
+    if search.mode == "dense":
+        return dense
+    fixed = Hybrid(index, dense=dense, bm25=bm25, bm25_weight=search.bm25_weight)
+    if search.fusion == "learned" and not recipe.fusion:
+        raise AgentIRError("This model has no learned fusion. Tune it with `agentir run`, or set search.fusion=fixed.")
+    if not recipe.fusion or search.fusion == "fixed" or (search.fusion == "auto" and not recipe.fusion.chosen):
+        return fixed
+    return Fused(fixed, BM25(index, recipe.fusion_context), recipe.fusion, scorers or {})
+
+
+@dataclass(frozen=True, repr=False)
+class Tuned:
+    """What `fit` returns: the retriever that won validation. It skips what a request's history was shown."""
+
+    index: Index
+    encoder: TextEncoder
+    learned: Learned
+    context: Context  # the one input to give the encoder where it is used without agentir
+    reencoded: bool = False  # whether `index` was made with `encoder`, which is not yet saved anywhere
+    scorers: Mapping[str, Scorer] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Tuned({self.learned.recipe.mode}, {self.index})"
+
+    def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
+        return self._retriever.search(requests, k=k)
+
+    def save(self, folder: StrPath) -> None:
+        """Write a run, which `agentir.load` and every command open. It holds no text of the training requests."""
+        path = Path(folder)
+        with claim_folder(path, "run"):
+            self.write_model_and_index(path)
+            for stale in (*REPORT_FILES, "stages.json", "rows.jsonl"):  # they describe the model that was replaced
+                (path / stale).unlink(missing_ok=True)
+            shutil.rmtree(path / VARIANTS, ignore_errors=True)
+            write_manifest(path, self.learned.recipe.mode, SearchSettings())
+
+    def write_model_and_index(self, run: Path) -> None:
+        parts = self.index.parts
+        encodes_documents = fits(self.encoder, parts.encoding) and not self.encoder.adapts_queries_only
+        is_self_contained = encodes_documents and not self.index.model.startswith(OWN_ENCODER)
+        document_model = "./" if is_self_contained else store_model_name(self.index.model, run / MODEL)
+        if not is_self_contained and Path(self.index.model).resolve() == (run / MODEL).resolve():
+            raise AgentIRError(f"The base model is {run / MODEL}, which this would replace. Choose another folder.")
+        with atomic_folder(run / MODEL) as draft:
+            self.encoder.save(draft, self.context, replace(parts.encoding, model=document_model))
+            self.learned.save(draft)
+        if not (isinstance(parts, StoredParts) and parts.path.resolve() == (run / INDEX).resolve()):
+            write_copy(run / INDEX, parts, self.encoder, str(run / MODEL) if self.reencoded else None)
+
+    @cached_property
+    def _retriever(self) -> Retriever:
+        search = SearchSettings(mode=self.learned.recipe.mode)
+        return SkipSeen(assemble(self.index, lambda: self.encoder, self.learned, search, self.scorers))

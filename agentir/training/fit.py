@@ -1,0 +1,124 @@
+"""From labelled searches to a retriever: choose a recipe, and tune the encoder if that helps."""
+
+from statistics import fmean
+from typing import NamedTuple
+
+from agentir.context import InputCounts
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.own import OwnEncoder
+from agentir.errors import AgentIRError
+from agentir.index.index import Index
+from agentir.records import Example
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.document_side import attach
+from agentir.retrievers.recipe import Learned
+from agentir.retrievers.tuned import Tuned
+from agentir.settings import TrainSettings
+from agentir.training import processes
+from agentir.training.data_size import ENOUGH_QUESTIONS, was_asked_to_tune
+from agentir.training.options import FitOptions
+from agentir.training.risen import risen_documents
+from agentir.training.rows import SplitRows
+from agentir.training.searches import Validation, training_searches
+from agentir.training.selection import Selection
+from agentir.training.summary import Choice, FitSummary
+from agentir.training.validation import EncoderRun, Validator
+from agentir.util.progress import log
+
+
+class Fitted(NamedTuple):
+    retriever: Tuned
+    summary: FitSummary
+    variants: dict[str, Learned]
+
+
+def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: FitOptions) -> Fitted:
+    """Neither `index` nor `encoder` is changed."""
+    tunes = _tunes_encoder(rows, encoder, options.train)
+    searches = training_searches(rows.latest(), index, rows.question_of, options.seed)
+    if not searches:
+        raise AgentIRError(
+            "Every labelled search had already been shown all its evidence, so there is nothing to learn."
+        )
+    log.info("Choosing a recipe by cross-validation on %d questions.", len(rows.questions))
+    selection = Selection(index, encoder, searches, options)
+    retriever = Tuned(index, encoder, selection.winner, selection.dense_context, scorers=options.scorers)
+    held_rows = rows.validation()
+
+    if tunes:
+        run, tuned = _tuned(retriever, rows, held_rows, selection, options)
+        retriever = tuned if _keeps_tuning(retriever, tuned, rows, selection, options) else retriever
+    else:
+        untuned = Validator(encoder, index, held_rows, retriever.context, options.k, both_towers=False)(0)
+        run = EncoderRun(sum(1 for _ in rows.training()), 0.0, [untuned], 0, InputCounts())
+
+    learned = retriever.learned
+    side = attach(retriever.index, learned.documents)
+    dense = Dense(retriever.index, learned.recipe.mix, encoder=retriever.encoder, side=side)
+    choices = selection.choices
+    fusion = choices.get("fusion", Choice("fixed", {}))
+    summary = FitSummary(
+        towers=options.train.towers,
+        rows=run.rows,
+        processes=processes.count(),
+        validation_rows=len(held_rows),
+        validation_questions=len(rows.held),
+        negatives_per_query=run.negatives_per_query,
+        validation=run.scores,
+        best_epoch=0 if retriever.encoder is encoder else run.best_epoch,
+        context=retriever.context,
+        context_scores=choices["context"].scores,
+        inputs=run.inputs,
+        fusion=fusion.chosen if learned.recipe.fusion else "fixed",
+        fusion_scores=fusion.scores,
+        choices=choices,
+        mix=learned.recipe.mix.with_question,
+        risen=risen_documents(dense, searches) if side else [],
+    )
+    return Fitted(retriever, summary, selection.variants() if options.with_variants else {})
+
+
+def _tunes_encoder(rows: SplitRows, encoder: TextEncoder, settings: TrainSettings) -> bool:
+    if not isinstance(encoder, OwnEncoder):
+        has_enough = len(rows.questions) >= ENOUGH_QUESTIONS
+        return was_asked_to_tune(settings) or (settings.tune_encoder is None and has_enough)
+    if was_asked_to_tune(settings):
+        raise AgentIRError("The weights of your own encoder cannot be tuned. Leave the trainer's settings out.")
+    return False
+
+
+def _tuned(
+    base: Tuned, rows: SplitRows, held_rows: list[Example], selection: Selection, options: FitOptions
+) -> tuple[EncoderRun, Tuned]:
+    from agentir.encoders.local import LocalEncoder
+    from agentir.training.trainer import fine_tune
+
+    assert isinstance(base.encoder, LocalEncoder)
+    encoder = base.encoder.trainable_copy()
+    contexts = selection.dense_contexts[::-1]
+    run = fine_tune(encoder, base.index, rows.training(), held_rows, contexts, options)
+    index = base.index
+    reencodes = options.train.towers == "both"
+    if reencodes:
+        index = index.encoded_with(encoder, options.checkpoints and options.checkpoints / "index")
+    return run, Tuned(index, encoder, selection.refitted(index, encoder), contexts[0], reencodes, options.scorers)
+
+
+def _keeps_tuning(base: Tuned, tuned: Tuned, rows: SplitRows, selection: Selection, options: FitOptions) -> bool:
+    """The two are compared without their document sides, which have seen the held-out questions.
+
+    Tuning that was asked for stands unless it loses by more than a standard error. Other tuning must win.
+    """
+    searches = training_searches(rows.validation(), base.index, rows.question_of, options.seed)
+    if not searches:
+        return was_asked_to_tune(options.train)
+    validation = Validation(searches, base.index, options.k)
+    recalls = {
+        name: validation.of(Dense(each.index, each.learned.recipe.mix, encoder=each.encoder))
+        for name, each in {"tuned": tuned, "untuned": base}.items()
+    }
+    chosen, means = validation.choose(recalls)
+    if not was_asked_to_tune(options.train) and fmean(recalls["tuned"]) <= fmean(recalls["untuned"]):
+        chosen = "untuned"
+    selection.choices["encoder"] = Choice(chosen, means)
+    return chosen == "tuned"

@@ -1,0 +1,42 @@
+"""The default losses, and how any `Loss` is applied to a batch."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as functional
+from torch import Tensor
+
+from agentir.errors import AgentIRError
+from agentir.protocols import Loss
+
+MASKED = -100.0
+
+
+@dataclass(frozen=True)
+class InfoNCE:
+    """The targets are the softmax's."""
+
+    temperature: float
+
+    def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(scores / self.temperature, targets, reduction="none")
+
+
+@dataclass(frozen=True)
+class EachAgainstNegatives:
+    """Each positive competes with the negatives alone, so finding one is not held against finding another."""
+
+    temperature: float = 0.05
+
+    def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
+        negatives = scores.masked_fill(targets > 0, MASKED) / self.temperature
+        rivals = negatives.logsumexp(dim=1, keepdim=True)
+        return (targets * functional.softplus(rivals - scores / self.temperature)).sum(dim=1)
+
+
+def summed_loss(loss: Loss, scores: Tensor, targets: Tensor, known: Tensor, row_weights: Tensor) -> Tensor:
+    """The rows' losses, weighted and summed. What is `known` and no target is masked, and so never pushed away."""
+    losses = loss(scores.masked_fill(known & (targets == 0), MASKED), targets)
+    if not isinstance(losses, torch.Tensor) or losses.shape not in ((), row_weights.shape) or not losses.requires_grad:
+        raise AgentIRError("A loss must return a tensor with one value for each row, computed from `scores` by torch.")
+    return (row_weights * losses).sum()

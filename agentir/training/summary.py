@@ -1,0 +1,49 @@
+"""What a fit reports: each choice with its scores, and what was learned."""
+
+from msgspec import Struct
+
+from agentir.context import InputCounts
+
+
+class Score(Struct, frozen=True):
+    """The encoder on the held-out questions, after an epoch."""
+
+    epoch: int
+    recall: float
+    gain: float  # breaks ties, which are common on few questions
+    step_recall: float = 0.0
+
+
+class Choice(Struct, frozen=True):
+    """One decision, with each option's step recall on questions that it was not fitted to."""
+
+    chosen: str
+    scores: dict[str, float]
+    new_evidence: dict[str, float | None] = {}
+
+
+class RisenDocument(Struct, frozen=True):
+    id: str
+    title: str
+    episodes: int  # that needed it
+    rise: float  # in cosine, on average over the searches that still lacked it
+    words: list[str]  # that mark those searches' queries
+
+
+class FitSummary(Struct):
+    towers: str
+    rows: int
+    processes: int
+    validation_rows: int
+    validation_questions: int
+    negatives_per_query: float
+    validation: list[Score]
+    best_epoch: int  # 0 where the encoder's weights are as they were
+    context: str
+    context_scores: dict[str, float]
+    inputs: InputCounts
+    fusion: str
+    fusion_scores: dict[str, float]
+    choices: dict[str, Choice]
+    mix: dict[str, float]
+    risen: list[RisenDocument]
