@@ -42,7 +42,7 @@ def read_episodes(
     sources = [logs] if isinstance(logs, str | os.PathLike | Mapping) else list(logs)
     question_set = None
     if questions is not None:
-        question_set = QuestionSet(read_questions(questions, qrels and str(qrels), index.source_rows))
+        question_set = QuestionSet(read_questions(questions, str(qrels) if qrels else None, index.source_rows))
     elif qrels:
         raise AgentIRError("Judgements need their questions. Give `questions` too.")
     joined = read_joined(sources, question_set, index.documents, ReadSettings.parse(settings))

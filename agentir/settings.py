@@ -246,6 +246,11 @@ class SynthSettings(Section):
     negatives: Count = 7
     correct_only: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _the_papers_oracle_means_its_labels(cls, values: Any) -> Any:
+        return {"aim": "step"} | values if isinstance(values, dict) and values.get("oracle") == "llm" else values
+
 
 class TrainSettings(Section):
     tune_encoder: bool | None = None

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from sklearn.linear_model import LogisticRegression
 
-from agentir.commands.episodes import read_book, read_episodes
-from agentir.config import Config
+import agentir
 from agentir.index.index import Index
 from agentir.synth.evidence import WEIGHTS
 from agentir.synth.signals import read_signals
 
 
 def main(index_path: str, logs: str, questions: str) -> None:
-    index = Index(Path(index_path))
-    episodes, _ = read_episodes([logs], [read_book(questions, None, index.documents)], index.documents, Config())
+    index = Index.open(Path(index_path))
+    episodes = agentir.read_episodes(logs, index, questions=questions)
     features, is_gold = [], []
     for episode in episodes:
         for row, signals in read_signals(episode, index).items():

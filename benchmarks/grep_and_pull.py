@@ -33,7 +33,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def measure(index: Index, files: Path, model: Path, requests: list) -> None:
-    retriever, corpus, rows = agentir.load(index.path, model=model), Folder(files), []
+    retriever, corpus, rows = agentir.load(index.stored.path, model=model), Folder(files), []
     retriever.search(requests[:1])
     for request in requests[:: len(requests) // SEARCHES][:SEARCHES]:
         # An agent greps for something rare: here, the query's rarest word that the corpus has.
@@ -56,23 +56,21 @@ def measure(index: Index, files: Path, model: Path, requests: list) -> None:
         "its characters",
         "both, ms",
     )
-    print(
-        f"{index.manifest.count:,} documents, {index.summary['faiss']}: median (least to most) of {SEARCHES} searches"
-    )
+    print(f"{len(index):,} documents, {index.summary['faiss']}: median (least to most) of {SEARCHES} searches")
     for name, column in zip(names, zip(*rows, strict=True), strict=True):
         print(f"  {name:<20} {spread(column, 0)}")
     print(f"  grep tool / bare rg  {median(row[1] / row[0] for row in rows):.2f}", flush=True)
 
 
 def main(run: str, work_folder: str) -> None:
-    base, folder = Index(Path(run, "index")), Path(work_folder)
+    base, folder = Index.open(Path(run, "index")), Path(work_folder)
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "files-260k").exists():
-        corpus, vectors = write_padded(base, 10 * base.manifest.count, folder, words_each=30)
+        corpus, vectors = write_padded(base, 10 * base.stored.manifest.count, folder, words_each=30)
         agentir.build_index(corpus, out=folder / "index", vectors={"file": vectors})
-        agentir.export_files(base.path, out=folder / "files-26k")
+        agentir.export_files(base.stored.path, out=folder / "files-26k")
         agentir.export_files(corpus, out=folder / "files-260k")
-    for index, files in ((base, "files-26k"), (Index(folder / "index"), "files-260k")):
+    for index, files in ((base, "files-26k"), (Index.open(folder / "index"), "files-260k")):
         measure(index, folder / files, Path(run, "model"), hotpot_requests(base))
     held = fmean(score.recall for score in replay(agentir.load(run), hotpot_episodes(base), PULLED))
     print(f"At 26k, an episode's workspace holds {held:.3f} of its gold.")

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from agentir.commands.episodes import read_book, read_episodes
-from agentir.config import Config
+import agentir
 from agentir.formats.corpus import read_corpus
 from agentir.index.index import Index
 from agentir.records import Document, Episode, Example, SearchRequest, Step, Trajectory
@@ -17,10 +16,14 @@ from agentir.util.linefile import write_lines
 _WORDS = [f"w{number}" for number in range(5000)]
 
 
+def data_folder() -> Path:
+    if not os.environ.get("AGENTIR_DATA"):
+        raise SystemExit("Set AGENTIR_DATA to the folder that holds hotpot/, musique/ and bank/.")
+    return Path(os.environ["AGENTIR_DATA"])
+
+
 def hotpot() -> Path:
-    if not (folder := os.environ.get("AGENTIR_DATA")):
-        raise SystemExit("Set AGENTIR_DATA to the folder that holds hotpot/.")
-    return Path(folder, "hotpot")
+    return data_folder() / "hotpot"
 
 
 def passages(count: int, generated: bool) -> list[Document]:
@@ -44,12 +47,11 @@ def rows_over(documents: list[Document]) -> list[Example]:
 
 
 def hotpot_episodes(index: Index) -> list[Episode]:
-    book = read_book(str(hotpot() / "questions.test.jsonl"), None, index.documents)
-    return read_episodes([str(hotpot() / "logs.test.jsonl")], [book], index.documents, Config())[0]
+    return agentir.read_episodes(hotpot() / "logs.test.jsonl", index, questions=hotpot() / "questions.test.jsonl")
 
 
 def hotpot_requests(index: Index) -> list[SearchRequest]:
-    return [e.trajectory.request(step) for e in hotpot_episodes(index) for step in e.trajectory.search_positions()]
+    return [request for episode in hotpot_episodes(index) for request in episode.requests]
 
 
 def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tuple[Path, Path]:
@@ -57,7 +59,7 @@ def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tup
 
     A padding document joins `words_each` words from each of three random ones, and its vector is their normalised mean.
     """
-    real, vectors = list(index.documents), index.vectors(range(index.manifest.count))
+    real, vectors = list(index.documents), index.vectors(range(len(index)))
     triples = np.random.default_rng(0).integers(len(real), size=(count - len(real), 3))
     openings = [" ".join(document.content.split()[:words_each]) for document in real]
 

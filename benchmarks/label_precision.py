@@ -6,14 +6,16 @@ Usage: python benchmarks/label_precision.py ROWS QUESTIONS
 import sys
 from statistics import fmean
 
-from agentir.formats.join import QuestionSet
+from agentir.formats.join import QuestionFinder, QuestionSet
 from agentir.formats.questions import read_questions
 from agentir.formats.rows import RowSource
 
 
 def main(rows: str, questions: str) -> None:
-    book, examples = QuestionSet(read_questions(questions)), list(RowSource(rows))
-    labelled = [(example, book.join(example.trajectory).evidence) for example in examples]
+    finder = QuestionFinder([QuestionSet(read_questions(questions))])
+    examples = list(RowSource(rows))
+    matches = [(example, finder.find(example.trajectory)) for example in examples]
+    labelled = [(example, match[0].gold_ids) for example, match in matches if match]
     shares: dict[str, list[float]] = {
         "best positive is gold": [max(e.positives, key=e.positives.__getitem__) in gold for e, gold in labelled],
         "any positive is gold, counting each": [key in gold for e, gold in labelled for key in e.positives],

@@ -16,15 +16,15 @@ from statistics import fmean
 from typing import Any
 
 from agentir.commands.assembly import load_query_encoder
+from agentir.commands.chat import ChatModels
+from agentir.commands.synth import make_oracle
 from agentir.config import load_config, parse_assignments
 from agentir.evaluation.intervals import bootstrap_interval
 from agentir.index.index import Index
-from agentir.llm.account import ChatModels
 from agentir.records import Episode, Question, Step, Trajectory
-from agentir.retrievers.rankers import in_order
-from agentir.retrievers.retrievers import DenseRetriever
-from agentir.synth.labels import make_pool
-from agentir.synth.oracles import make_oracle
+from agentir.retrievers.dense import Dense
+from agentir.retrievers.scorers import in_order
+from agentir.synth.labels import make_pool, oracle_name
 
 
 def hops(row: dict[str, Any], rng: random.Random) -> list[tuple[Episode, int, str]]:
@@ -38,16 +38,21 @@ def hops(row: dict[str, Any], rng: random.Random) -> list[tuple[Episode, int, st
 
 
 def main(index_path: str, questions: str, count: str, *assignments: str) -> None:
-    config, index, rng = load_config(None, parse_assignments(assignments)), Index(Path(index_path)), random.Random(0)
+    config, index, rng = (
+        load_config(None, parse_assignments(assignments)),
+        Index.open(Path(index_path)),
+        random.Random(0),
+    )
     steps = [hop for line in Path(questions).read_bytes().splitlines() for hop in hops(json.loads(line), rng)]
     rng.shuffle(steps)
     steps = steps[: int(count)]
-    dense, account = DenseRetriever(index, load_query_encoder(index, config), "query"), ChatModels(config)
+    dense = Dense(index, "query", encoder=load_query_encoder(index, config))
+    chat = ChatModels(config)
     found = dense.search([episode.trajectory.request(step) for episode, step, _ in steps], k=config.synth.pool)
     pools = [
         make_pool(e, step, hits, index, config.synth.pool) for (e, step, _), hits in zip(steps, found, strict=True)
     ]
-    oracle = make_oracle(dense, account)
+    oracle = make_oracle(dense, chat)
 
     start = time.perf_counter()
     results = oracle.score(pools)
@@ -57,11 +62,10 @@ def main(index_path: str, questions: str, count: str, *assignments: str) -> None
         for pool, scores, (_, _, gold) in zip(pools, results, steps, strict=True)
     ]
     low, high = bootstrap_interval(right, [pool.episode.question.id for pool in pools])
-    print(f"{oracle.name}: {fmean(right):.1%} ({low:.1%} to {high:.1%}) of {len(steps)} steps")
+    print(f"{oracle_name(oracle)}: {fmean(right):.1%} ({low:.1%} to {high:.1%}) of {len(steps)} steps")
     print(f"a gold passage at random: {fmean(1 / len(pool.episode.evidence) for pool in pools):.1%}")
-    print(
-        f"no ranking: {results.count(None)}; per step: {seconds:.3f} s, {account.total.tokens / len(steps):.0f} tokens"
-    )
+    tokens = chat.meter.total.tokens / len(steps)
+    print(f"no ranking: {results.count(None)}; per step: {seconds:.3f} s, {tokens:.0f} tokens")
 
 
 if __name__ == "__main__":

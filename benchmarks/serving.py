@@ -38,12 +38,15 @@ Answer = tuple[int, float, list[str]]
 
 def plain_server(run: str, port: str) -> None:
     """It does the work of our dense mode: the same model, input and vectors."""
+    import faiss
     import uvicorn
     from fastapi import FastAPI
     from sentence_transformers import SentenceTransformer
 
-    app, model, index = FastAPI(), SentenceTransformer(f"{run}/model"), Index(Path(run, "index"))
-    documents, flat = list(index.documents), index.faiss
+    app, model, index = FastAPI(), SentenceTransformer(f"{run}/model"), Index.open(Path(run, "index"))
+    documents = list(index.documents)
+    flat = faiss.IndexFlatIP(index.parts.dimension)
+    flat.add(index.vectors(range(len(index))))
 
     @app.post("/search")
     def search(body: dict[str, str]) -> dict[str, Any]:
@@ -89,7 +92,7 @@ def start(stack: ExitStack, command: list[str]) -> tuple[int, psutil.Process]:
 
 
 def main(run: str) -> None:
-    requests = hotpot_requests(Index(Path(run, "index")))
+    requests = hotpot_requests(Index.open(Path(run, "index")))
     whole = [{"question": r.question, "reasoning": r.reasoning, "query": r.query} for r in requests]
     with ExitStack() as stack:
         ours = ["-m", "agentir", "serve", run]

@@ -63,16 +63,21 @@ def our_training(model: str, index: Path, **train: Any) -> Work:
     from agentir.training.batches import training_rows
     from agentir.training.engine import optimize, prepare
     from agentir.training.objective import Objective
+    from agentir.training.options import FitOptions
 
     config = Config.model_validate({"train": {"towers": "both", "epochs": 1, **LORA, **train}})
-    encoder, opened = LocalEncoder(model, config.encoder), Index(index)
+    encoder, opened = LocalEncoder(model, config.encoder), Index.open(index)
     prepare(encoder, config.train, 0)
     examples = rows_over(list(opened.documents))[: config.train.rows_per_batch if train else None]
 
     def work() -> None:
         rows = list(training_rows(examples, lambda row: (encoder.render(row.request, "reasoning").text,), opened, 7))
         with tempfile.TemporaryDirectory() as folder:
-            optimize(Objective(encoder, opened, rows, config.train), encoder, config, Path(folder))
+            optimize(
+                Objective(encoder, opened, rows, config.train),
+                encoder,
+                FitOptions(config.train, checkpoints=Path(folder)),
+            )
 
     return work
 
@@ -83,7 +88,7 @@ def peer_training(model: str, index: Path) -> Work:
 
     from agentir.encoders.adapters import add_adapter
 
-    peer, documents = SentenceTransformer(model), list(Index(index).documents)
+    peer, documents = SentenceTransformer(model), list(Index.open(index).documents)
     if LORA:
         add_adapter(peer, Config.model_validate({"train": LORA}).train)
         peer.gradient_checkpointing_enable({"use_reentrant": False})

@@ -20,8 +20,6 @@ from peer_trainer import query_text, train_peer
 from sentence_transformers import SentenceTransformer
 
 import agentir
-from agentir.commands.episodes import read_book, read_episodes
-from agentir.config import Config
 from agentir.evaluation.replay import replay
 from agentir.formats.rows import RowSource, write_rows
 from agentir.index.index import Index
@@ -45,13 +43,13 @@ class Peer:
 
 
 def ours(rows: Path, index: Index) -> agentir.Retriever:
-    agentir.train(rows, index=index.path, out=rows.parent / "run", train={"epochs": EPOCHS})
+    agentir.train(rows, index=index.stored.path, out=rows.parent / "run", train={"epochs": EPOCHS})
     return agentir.load(rows.parent / "run", mode="dense")
 
 
 def main(side: str, source: str, index_path: str, logs: str, questions: str, count: str = "1000") -> None:
-    index = Index(Path(index_path))
-    episodes, _ = read_episodes([logs], [read_book(questions, None, index.documents)], index.documents, Config())
+    index = Index.open(Path(index_path))
+    episodes = agentir.read_episodes(logs, index, questions=questions)
     with tempfile.TemporaryDirectory() as folder:
         rows = Path(folder, "rows.jsonl")
         examples = list(RowSource(source))

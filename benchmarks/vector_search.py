@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
@@ -31,7 +32,7 @@ def searcher(source: Path, queries: np.ndarray) -> Work:
 
     before = resident_gb()
     if source.is_dir():
-        index = Index(source).faiss
+        index: Any = Index.open(source).parts.approximate
     else:
         index = faiss.IndexFlatIP(queries.shape[1])
         index.add(np.load(source, mmap_mode="r"))
@@ -59,7 +60,7 @@ def build(base: Index, count: int, kind: str, folder: Path) -> None:
 
 def main(hotpot_index: str, work_folder: str) -> None:
     """Builds that the work folder already holds are not made again."""
-    base, folder = Index(Path(hotpot_index)), Path(work_folder)
+    base, folder = Index.open(Path(hotpot_index)), Path(work_folder)
     folder.mkdir(parents=True, exist_ok=True)
     for count, kind in ((LARGE, "auto"), (LARGE // 10, "ivf-pq")):
         if not (folder / f"index-{count}/index.json").exists():
@@ -73,7 +74,7 @@ def main(hotpot_index: str, work_folder: str) -> None:
         print(f"{name}: {milliseconds:.1f} ms a query, {timing.result[1]:.3f} GB resident")
     recall = np.mean(timings["agentir"].result[0] >= timings["exact"].result[0][:, -1:] - 1e-5)
     ratio = speedup(timings["agentir"], timings["exact"])
-    print(Index(sources["agentir"]).manifest.tuning)
+    print(Index.open(sources["agentir"]).stored.manifest.tuning)
     print(f"recall@10 {recall:.3f} on {len(queries)} queries, {ratio} x the speed")
 
 

@@ -53,14 +53,15 @@ def chat_episode(question, *searches, reply="", **fields):
     return {**fields, "messages": [*messages, {"role": "assistant", "content": reply}]}
 
 
-def make_tiny_model(folder, text, *, seed=0, width=32, pooling="mean", prompts=None):
+def make_tiny_model(folder, text, *, seed=0, width=32, pooling="mean", prompts=None, whole_words=False):
     """A real one-layer BERT with random weights, whose vocabulary is the words of `text`."""
     import torch
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
     from transformers import BertConfig, BertModel, BertTokenizer
 
-    words = sorted(set(re.findall(r"[a-z]+|\d+|[^\w\s]", f"{text} reasoning query : empty".lower())))
+    pattern = r"\w+|[^\w\s]" if whole_words else r"[a-z]+|\d+|[^\w\s]"
+    words = sorted(set(re.findall(pattern, f"{text} reasoning query : empty".lower())))
     vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
     config = BertConfig(
         vocab_size=len(vocabulary),

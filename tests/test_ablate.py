@@ -10,7 +10,7 @@ from scripted import reply
 import agentir
 from agentir import AgentIRError
 from agentir.commands.ablation.grid import cells_of
-from agentir.commands.ablation.work import GridRunner
+from agentir.commands.ablation.runner import GridRunner
 from agentir.config import load_config
 
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -94,6 +94,18 @@ def test_a_grid_that_stopped_resumes_and_a_larger_one_reuses_it(tmp_path, monkey
         agentir.ablate(CONFIGS / "ablate-2x2.yaml", out=out, **larger)
     report = agentir.ablate(CONFIGS / "ablate-2x2.yaml", out=out, **larger)
     assert (report["cells"], report["reused_cells"], count(out)) == (10, 9, [1, 1, 2, 10])
+
+
+def test_an_earlier_run_among_the_models_is_scored_as_itself(tmp_path, demo_run, job):
+    grid = {"model": [job["model"], demo_run], "trained": [False], "retriever": "dense"}
+    base, earlier = agentir.ablate(out=tmp_path, grid=grid, **job)["results"].values()
+    tested = set(json.loads((demo_run / "report.json").read_text())["episode_ids"])
+    logs = write_jsonl(tmp_path / "test.jsonl", [row for row in read_jsonl(job["logs"]) if row["id"] in tested])
+    alone = agentir.evaluate(
+        demo_run, logs=logs, questions=job["questions"], mode="dense", context="question-reasoning"
+    )
+    assert earlier["step_recall"] == alone["step_recall"] > base["step_recall"]
+    assert earlier["retriever"].startswith("Earlier run")
 
 
 def test_estimate_writes_nothing(tmp_path, cli, demo, tiny_model):

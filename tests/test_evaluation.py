@@ -7,10 +7,17 @@ from helpers import chat_episode, index_texts, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentir import compare
 from agentir.evaluation.intervals import bootstrap_interval
-from agentir.evaluation.metrics import episode_gain, episode_recall, searches_to_complete
+from agentir.evaluation.metrics import (
+    episode_gain,
+    episode_recall,
+    new_evidence_recall,
+    searches_to_complete,
+    step_recall,
+)
 from agentir.evaluation.splits import hold_out, question_key
-from agentir.records import Trajectory
+from agentir.records import Episode, Hit, Question, Step, Trajectory
 
 IDS = st.sampled_from("abcdefgh")
 CORPUS = {"1": "salt " * 12, "2": "salt tower", "3": "wool", "4": "slate"}
@@ -35,6 +42,42 @@ def test_recall_agrees_with_trec_eval(results, evidence):
     reference = ir_measures.calc_aggregate([ir_measures.SetR], {"q": dict.fromkeys(evidence, 1)}, run)
     assert episode_recall(results, evidence) == pytest.approx(reference[ir_measures.SetR])
     assert (searches_to_complete(results, evidence) is not None) == (episode_recall(results, evidence) == 1)
+
+
+@given(st.lists(IDS, unique=True), st.sets(IDS, min_size=1), st.integers(1, 6))
+def test_step_recall_is_the_larger_of_trec_evals_precision_and_recall(found, missing, k):
+    run = {"q": {key: -float(rank) for rank, key in enumerate(found)}}
+    reference = ir_measures.calc_aggregate(
+        [ir_measures.P @ k, ir_measures.R @ k], {"q": dict.fromkeys(missing, 1)}, run
+    )
+    assert step_recall(found, missing, k) == pytest.approx(max(reference.values()))
+
+
+def test_new_evidence_recall_is_pooled():
+    assert new_evidence_recall([[["a"], ["b"]], [["x"]], [["y"]]], [{"a", "b", "c"}, {"d"}, set()]) == 0.5
+    assert new_evidence_recall([[["a"]]], [set()]) is None
+
+
+@pytest.mark.parametrize("obeys_exclude", [False, True])
+def test_step_recall_leaves_out_what_the_log_had_shown(obeys_exclude):
+    histories = []
+
+    class InOrder:
+        def search(self, requests, *, k):
+            histories.extend([hit.id for hit in request.seen] for request in requests)
+            return [[Hit(key) for key in "axbyc" if not (obeys_exclude and key in r.exclude)][:k] for r in requests]
+
+    def episode(gold, *shown):
+        steps = tuple(Step("query", hits=tuple(map(Hit, hits))) for hits in shown)
+        return Episode(Trajectory(gold, gold, steps=steps), Question(gold, gold), dict.fromkeys(gold, 1.0))
+
+    # With k=2, the first episode's searches find a of abc, b of bc and c of c. Its last has nothing to find.
+    episodes = [episode("abc", "a", "xb", "c", ""), episode("y", "")]
+    row = compare({"mine": InOrder()}, episodes, k=2, training=[episode("bc")])["mine"]
+    assert row["step_recall"] == pytest.approx(((1 / 2 + 1 / 2 + 1) / 3 + 0) / 2)
+    assert (row["recall"], row["new_evidence_recall"]) == (pytest.approx(1 / 6), 0.5)
+    assert ["a", "x", "b", "c"] in histories
+    assert row["step_interval"] == [0, 1]
 
 
 def test_interval_resamples_questions_and_not_episodes():

@@ -3,14 +3,17 @@
 import json
 
 import pytest
+from desk import WordEncoder
 from helpers import chat_episode, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import agentir
-from agentir import AgentIRError, SearchRequest
+from agentir import AgentIRError, Dense, Document, Index, SearchRequest
 from agentir.evaluation.intervals import choose
 from agentir.index.name_keys import name_key, phrase_keys
+from agentir.retrievers.mix import Mix
 
 PAIRS = 80
 
@@ -46,7 +49,20 @@ def test_it_learns_to_follow_names_and_is_chosen_on_validation(run):
     assert report["training"]["fusion"] == "learned"
     assert report["results"]["tuned_hybrid"]["recall"] == 1
     assert report["results"]["tuned_fixed"]["recall"] < 0.7
+    scores = report["training"]["fusion_scores"]
+    assert scores["learned"] > scores["fixed"] + 0.2
     assert report["skip_seen"].keys() == report["results"].keys()
+
+
+def test_the_dense_vector_follows_names_too():
+    documents = [Document(f"m{n}", f"founded by given{n} family{n}", f"mill{n}a mill{n}b") for n in range(PAIRS)]
+    documents += [Document(f"p{n}", "", f"given{n} family{n}") for n in range(PAIRS)]
+    index = Index.build(documents, encoder=WordEncoder())
+    asked = SearchRequest("mill5a mill5b", question="mill5a mill5b")
+    plain, pointing = (Dense(index, replace(Mix.of("query"), pointing=weight)) for weight in (0.0, 0.6))
+    assert "p5" not in [hit.id for hit in plain.search([asked])[0]]
+    assert {hit.id for hit in pointing.search([asked], k=2)[0]} == {"m5", "p5"}
+    assert pointing.search([SearchRequest(asked.query)]) == plain.search([SearchRequest(asked.query)])
 
 
 def test_the_choice_is_saved_with_the_model_and_can_be_overridden(run):

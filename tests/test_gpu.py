@@ -16,6 +16,7 @@ from agentir.settings import EncoderSettings
 from agentir.training.batches import training_rows
 from agentir.training.engine import optimize, prepare
 from agentir.training.objective import Objective
+from agentir.training.options import FitOptions
 from agentir.util.linefile import write_lines
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -49,11 +50,15 @@ def test_one_step_of_the_papers_recipe_fits_in_80_gb(tmp_path, full_size):
     documents = [Document(doc.id, f"{doc.text[:50]} {words}") for doc in passages(64, generated=True)]
     write_lines(tmp_path / "corpus.jsonl", documents)
     agentir.build_index(tmp_path / "corpus.jsonl", out=tmp_path / "index", model=model, encoder={"document_tokens": 16})
-    encoder, index = LocalEncoder(model, config.encoder), Index(tmp_path / "index")
+    encoder, index = LocalEncoder(model, config.encoder), Index.open(tmp_path / "index")
     before = encoder.encode_queries(["w1 w2"])
     prepare(encoder, config.train, 0)
     rows = list(training_rows(rows_over(documents), lambda row: (f"{row.request.query} {words}",), index, 7))
-    optimize(Objective(encoder, index, rows, config.train), encoder, config, tmp_path / "checkpoints")
+    optimize(
+        Objective(encoder, index, rows, config.train),
+        encoder,
+        FitOptions(config.train, checkpoints=tmp_path / "checkpoints"),
+    )
     assert (tmp_path / "checkpoints/checkpoint-1/adapter_model.safetensors").exists()
     if full_size:  # fp16's loss scaling may skip a first step, so only the memory is checked
         assert torch.cuda.max_memory_reserved() < 80e9

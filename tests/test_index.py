@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import make_tiny_model, read_jsonl, snapshot, write_jsonl
+from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
@@ -37,7 +38,7 @@ def test_only_new_texts_are_encoded(tmp_path, cli, demo, index, tiny_model):
     agentir.build_index(corpus, out=tmp_path / "fresh", model=tiny_model)
     assert set(ids(index)) == {row["id"] for row in changed}
     np.testing.assert_allclose(
-        Index(index).vectors(range(200)), Index(tmp_path / "fresh").vectors(range(200)), atol=1e-2
+        Index.open(index).vectors(range(200)), Index.open(tmp_path / "fresh").vectors(range(200)), atol=1e-2
     )
 
 
@@ -87,9 +88,22 @@ def test_index_remembers_the_pooling_it_was_given(tmp_path, demo, demo_index, ti
     assert agentir.build_index(demo["corpus"], out=tmp_path)["encoded"] == 0
 
 
+def test_a_model_that_truncates_its_vectors_is_searched_at_that_width(tmp_path, demo, demo_index, tiny_model):
+    SentenceTransformer(tiny_model, truncate_dim=8).save(str(tmp_path / "short"))
+    agentir.build_index(demo["corpus"], out=tmp_path / "index", model=tmp_path / "short")
+    index = Index.open(tmp_path / "index")
+    expected = SentenceTransformer(str(tmp_path / "short")).encode(
+        index.documents[0].content, normalize_embeddings=True
+    )
+    np.testing.assert_allclose(index.vectors([0])[0], expected, atol=2e-2)
+    assert (len(expected), len(ids(tmp_path / "index"))) == (8, 200)
+    with pytest.raises(AgentIRError, match="does not match"):
+        agentir.load(demo_index, model=tmp_path / "short")
+
+
 def test_newer_format_is_refused_with_the_cause(index):
     manifest = index / "index.json"
-    manifest.write_text(manifest.read_text().replace("index.v1", "index.v9"))
+    manifest.write_text(manifest.read_text().replace("index.v2", "index.v9"))
     with pytest.raises(AgentIRError, match=r"agentir.index.v9.*upgrade"):
         agentir.load(index)
 
@@ -108,5 +122,5 @@ def test_folder_with_a_users_files_is_left_alone(tmp_path, demo, tiny_model):
 
 def test_tuned_query_tower_indexes_documents_with_its_base(tmp_path, demo, demo_run, demo_index):
     agentir.build_index(demo["corpus"], out=tmp_path / "new", model=demo_run / "model")
-    assert Index(tmp_path / "new").manifest.encoding == Index(demo_index).manifest.encoding
+    assert Index.open(tmp_path / "new").stored.manifest.encoding == Index.open(demo_index).stored.manifest.encoding
     assert ids(tmp_path / "new", model=demo_run / "model") == ids(demo_run) != ids(demo_index)

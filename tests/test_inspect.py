@@ -1,4 +1,9 @@
+import pytest
 from helpers import chat_episode, write_jsonl
+
+import agentir
+from agentir import SearchRequest
+from agentir.encoders.local import LocalEncoder
 
 HITS = [{"docid": "1", "title": "[bold]One"}]
 
@@ -11,6 +16,18 @@ def test_shows_the_exact_input_and_what_was_cut(tmp_path, cli, tiny_model):
     assert step["encoder_input"] == "town Reasoning: " + "river " * 55 + "river\n\nQuery: tower"
     assert step["cut_reasoning"] == "salt " * 30 + "river "
     assert all(text in cli(*command).out for text in ("Cut from the reasoning", "[bold]One"))
+
+
+@pytest.mark.parametrize("folder", ["demo_index", "demo_run"])
+def test_the_inputs_shown_are_those_that_search_sends(tmp_path, monkeypatch, request, cli, folder):
+    path = request.getfixturevalue(folder)
+    log = write_jsonl(tmp_path / "log.jsonl", [chat_episode("Which ship?", ("A salt town.", "tower", HITS))])
+    (step,) = cli("inspect", log, "--index", path, "--json").json["episode"]["steps"]
+    sent, encode = [], LocalEncoder.encode_queries
+    monkeypatch.setattr(LocalEncoder, "encode_queries", lambda self, texts: sent.extend(texts) or encode(self, texts))
+    agentir.load(path, mode="dense").search([SearchRequest("tower", "A salt town.", "Which ship?")])
+    assert [part["text"] for part in step["encoder_inputs"]] == sent
+    assert (step["encoder_input"], len(sent)) == (sent[0], 1 if folder == "demo_index" else 4)
 
 
 def test_flags_repeats_and_missing_reasoning(tmp_path, cli, tiny_model):

@@ -12,7 +12,7 @@ from scripted import Fault, reply
 import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.formats.rows import RowSource
-from agentir.retrievers.rankers import parse_ranking
+from agentir.retrievers.scorers import parse_ranking
 
 
 def passages(body):

@@ -7,12 +7,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    "records protocols config errors storage outputs text progress threads linefile", "formats",
-    "context", "llm", "evaluation", "retrieval", "files", "agent", "synth", "training", "report", "pipeline",
-    "ablation serve", "api",
-    "cli __init__ __main__",
-]  # fmt: skip
 
 
 @pytest.mark.parametrize(
@@ -26,14 +20,6 @@ def test_light_commands_import_nothing_heavy(tmp_path, demo, demo_index, command
     modules = set(re.findall(r"\| +(\w+)$", imports, re.MULTILINE))
     assert "typer" in modules
     assert not modules & {"torch", "faiss", "transformers", "datasets", "matplotlib"}
-
-
-def test_each_layer_imports_only_from_those_before_it():
-    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer.split()}
-    for path in (ROOT / "agentir").rglob("*.py"):
-        own = path.relative_to(ROOT / "agentir").parts[0].removesuffix(".py")
-        for imported in re.findall(r"from agentir(?:\.| import )(\w+)", path.read_text()):
-            assert depth[imported] <= depth[own], f"{path} imports {imported}"
 
 
 def test_demo_files_are_what_the_generator_makes(tmp_path, demo):

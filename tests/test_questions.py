@@ -2,7 +2,7 @@ import pytest
 from helpers import write_jsonl
 
 from agentir import AgentIRError
-from agentir.formats.join import QuestionSet
+from agentir.formats.join import QuestionFinder, QuestionSet, join
 from agentir.formats.questions import read_beir, read_qrels, read_questions
 from agentir.records import Question, Trajectory
 
@@ -78,8 +78,13 @@ def test_bad_questions_are_located(tmp_path, rows, message):
 
 
 def test_episode_joins_by_id_and_then_by_text():
-    book = QuestionSet([EXPECTED, Question("02", "Other?")])
-    assert book.join(Trajectory("e", "Other?", question_id="01")).evidence == {"007": 1.0, "8": 1.0}
-    assert book.join(Trajectory("e", "  who BUILT it ")).question == EXPECTED
-    stranger = book.join(Trajectory("e", "Unknown?", expected_answers=("x",)))
+    finder = QuestionFinder([QuestionSet([EXPECTED, Question("02", "Other?")])])
+
+    def joined(trajectory):
+        question, _ = finder.find(trajectory) or (None, None)
+        return join(trajectory, question)
+
+    assert joined(Trajectory("e", "Other?", question_id="01")).evidence == {"007": 1.0, "8": 1.0}
+    assert joined(Trajectory("e", "  who BUILT it ")).question == EXPECTED
+    stranger = joined(Trajectory("e", "Unknown?", expected_answers=("x",)))
     assert (stranger.evidence, stranger.question.answers) == ({}, ("x",))

@@ -57,7 +57,7 @@ def test_ray_writes_the_same_shards_even_if_a_worker_is_killed(tmp_path, monkeyp
     result = agentir.build_index(demo["corpus"], out=tmp_path / "ray", model=tiny_model, vectors={"ray": address})
     assert killed
     assert result["encoded"] == 200
-    here, there = Index(tmp_path / "here"), Index(tmp_path / "ray")
-    assert len(there.manifest.shards) == len(here.manifest.shards) == 8
+    here, there = Index.open(tmp_path / "here"), Index.open(tmp_path / "ray")
+    assert len(there.stored.manifest.shards) == len(here.stored.manifest.shards) == 8
     assert there.vectors(range(200)) == pytest.approx(here.vectors(range(200)), abs=1e-5)
     assert agentir.build_index(demo["corpus"], out=tmp_path / "ray")["encoded"] == 0

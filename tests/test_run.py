@@ -9,6 +9,7 @@ from agentir import AgentIRError
 from agentir.formats.rows import RowSource
 from agentir.report.verdict import verdict
 
+MEASURES = ("step_recall", "recall")
 STAGES = ["labelling", "training", "evaluation"]
 
 
@@ -48,7 +49,8 @@ def test_report_agrees_with_eval_on_questions_never_trained_on(tmp_path, demo, d
         ("untrained_query", demo_run / "index", {"mode": "dense"}),
         ("bm25_query", demo_run, {"mode": "bm25", "context": "query"}),
     ]:
-        assert agentir.evaluate(folder, **inputs, **options)["recall"] == report["results"][name]["recall"]
+        result = agentir.evaluate(folder, **inputs, **options)
+        assert [result[key] for key in MEASURES] == [report["results"][name][key] for key in MEASURES]
     logged = [1 if episode["correct"] else 0.5 for episode in tested]
     assert report["results"]["logged"]["recall"] == pytest.approx(sum(logged) / 40)
 
@@ -88,6 +90,8 @@ def test_test_questions_are_kept_out_of_training(tmp_path, job, caplog):
     for test in ({"test_logs": test_logs}, {"test_questions": test_questions}):
         report = agentir.run(out=tmp_path / "run", **job | test)
         assert (report["data"]["train_episodes"], len(report["episode_ids"])) == (150, 10)
+        trained = {example.trajectory.id for example in RowSource(str(tmp_path / "run/rows.jsonl"))}
+        assert trained == {episode["id"] for episode in read_jsonl(job["logs"])[10:]}
     assert "Left 10 episode(s) out of training" in caplog.text
 
 
@@ -110,31 +114,67 @@ def test_passages_are_labelled_and_scored_by_their_parent(tmp_path, job):
 def test_page_stands_alone_and_shows_users_text_as_text(tmp_path, job):
     episodes = read_jsonl(job["logs"])
     for episode in episodes[::2]:
-        episode["agent"] = "<script>$x$</script>"
+        episode["agent"] = "<script>$x$</script>\x1b[2J"
         for message in episode["messages"]:
             message |= {"content": "Prose."} if message["role"] == "tool" else {}
     report = agentir.run(out=tmp_path / "run", **job | {"logs": write_jsonl(tmp_path / "logs.jsonl", episodes)})
     page = (tmp_path / "run/report.html").read_text()
     assert "&lt;script&gt;$x$" in page
     assert "<svg" in page
+    assert not any("\x1b" in path.read_text() for path in (tmp_path / "run").glob("report.*"))
     assert not any(mark in page for mark in ("<script", "<link", "src=", 'href="http'))
     assert list(report["results"]["logged"]["agents"]) == ["generated-terse", "generated-wordy"]
 
 
 @pytest.mark.parametrize(
-    ("gain", "interval", "best_epoch", "opening"),
+    ("saved", "interval", "ship", "opening"),
     [
-        (0.05, [0.01, 0.09], 2, "Tuning helped."),
-        (0.02, [-0.01, 0.05], 2, "Tuning did not help by more than noise."),
-        (-0.02, [-0.05, 0.01], 2, "Tuning did not help."),
-        (0.05, [0.01, 0.09], 0, "Tuning did not help: no epoch beat"),
+        ("tuned_hybrid", [0.01, 0.09], "yes", "Ship it."),
+        ("tuned_hybrid", [-0.01, 0.05], "unproven", "Do not ship it on this evidence"),
+        ("tuned_hybrid", [-0.05, -0.01], "no", "Do not ship it: "),
+        ("bm25_query", [0.01, 0.09], "no", "There is nothing trained to ship"),
     ],
 )
-def test_verdict_is_plain(report, gain, interval, best_epoch, opening):
-    report["comparisons"]["tuning"] |= {"gain": gain, "gain_interval": interval}
-    report["training"]["best_epoch"] = best_epoch
-    assert verdict(report)["verdict"].startswith(opening)
-    assert verdict(report)["helped"] == (opening == "Tuning helped.")
+def test_verdict_is_plain(report, saved, interval, ship, opening):
+    report["comparisons"]["lead"] |= {"of": saved, "step_gain_interval": interval}
+    assert verdict(report)[:2] == (ship, ship == "yes")
+    assert verdict(report).verdict.startswith(opening)
+
+
+@pytest.mark.parametrize("learns_fusion", [False, True])
+def test_training_that_learns_nothing_saves_a_run_no_worse_than_the_bare_index(tmp_path, job, learns_fusion):
+    train = {"epochs": 1, "learning_rate": 1e-9, "learn_fusion": learns_fusion}
+    report = agentir.run(out=tmp_path, **job | {"train": train})
+    assert report["comparisons"]["lead"]["step_gain"] > -0.02
+    assert (report["saved"] == "tuned_hybrid") == learns_fusion
+    saved, bare = (
+        agentir.evaluate(folder, logs=job["logs"], questions=job["questions"])
+        for folder in (tmp_path, tmp_path / "index")
+    )
+    assert saved["step_recall"] >= bare["step_recall"]
+    assert saved["recall"] >= bare["recall"] - 0.02
+
+
+def test_the_report_marks_what_the_run_searches_with(run, job):
+    report = agentir.run(out=run, **job, search={"mode": "bm25"})
+    assert report["saved"].startswith("bm25")
+    assert report["comparisons"]["lead"]["of"] == report["changes"]["to"] == report["saved"]
+    assert "| BM25 (saved) |" in (run / "report.md").read_text()
+
+
+def test_an_earlier_run_is_not_called_untrained(tmp_path, demo_run, job, report):
+    again = agentir.run(out=tmp_path, **job | {"model": demo_run, "train": {"tune_encoder": False}})
+    assert again["results"]["untrained_query"]["retriever"] == "Starting model"
+    assert again["results"]["earlier_run"]["step_recall"] == report["results"]["tuned_hybrid"]["step_recall"]
+
+
+def test_too_little_data_is_said_before_training_and_gets_no_interval(tmp_path, cli, demo, tiny_model):
+    logs = write_jsonl(tmp_path / "logs.jsonl", read_jsonl(demo["logs"])[:4])
+    flags = ["--corpus", demo["corpus"], "--questions", demo["questions"], "--model", tiny_model]
+    result = cli("run", "--logs", logs, *flags, "--out", tmp_path / "run")
+    assert result.err.index("only 3 training questions") < result.err.index("Choosing a recipe")
+    assert "too few questions" in result.out
+    assert json.loads((tmp_path / "run/report.json").read_text())["ship"] != "yes"
 
 
 @pytest.mark.parametrize(

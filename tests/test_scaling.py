@@ -16,10 +16,9 @@ from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.commands.assembly import document_encoder
-from agentir.config import Config
 from agentir.encoders import packed
 from agentir.encoders.kernels import has_onednn
+from agentir.encoders.loading import document_encoder
 from agentir.encoders.local import LocalEncoder
 from agentir.formats.rows import RowSource
 from agentir.index.index import Index
@@ -28,7 +27,8 @@ from agentir.settings import EncoderSettings, TrainSettings
 from agentir.training.batches import training_rows
 from agentir.training.engine import prepare
 from agentir.training.objective import Objective
-from agentir.training.validation import Score, Validator
+from agentir.training.summary import Score
+from agentir.training.validation import Validator
 
 TEXTS = ["river", "The town lies on the river and trades in salt. " * 9, "a tower of stone"]
 DOCUMENTS = [Document(str(number), text) for number, text in enumerate(TEXTS)]
@@ -49,7 +49,7 @@ def objective(model, index, rows, **settings):
     encoder, config, index = (
         LocalEncoder(model, EncoderSettings(precision="fp32", batch_tokens=256)),
         TrainSettings(**settings),
-        Index(index),
+        Index.open(index),
     )
     prepare(encoder, config, 0)
     made = list(training_rows(RowSource(str(rows)), lambda row: (row.request.reasoning,), index, 7))
@@ -69,8 +69,7 @@ def last_weights(run):
 
 
 KEEPING_CHECKPOINTS = (
-    "from agentir.training import trainer; trainer.clear_checkpoints = lambda *_: None;"
-    "from agentir.cli import main; main()"
+    "from agentir.commands import train; train.clear_checkpoints = lambda *_: None;from agentir.cli import main; main()"
 )
 
 
@@ -94,7 +93,7 @@ def train_command(rows, index, out, **settings):
 
 @pytest.fixture
 def train_here(monkeypatch, rows, demo_index):
-    monkeypatch.setattr("agentir.training.trainer.clear_checkpoints", lambda *_: None)
+    monkeypatch.setattr("agentir.commands.train.clear_checkpoints", lambda *_: None)
     return lambda out, index=demo_index, **settings: agentir.train(rows, index=index, out=out, train=QUICK | settings)
 
 
@@ -109,9 +108,9 @@ def test_packed_batches_give_the_plain_models_gradient(monkeypatch, tiny_model, 
 def test_int8_is_close_and_has_its_own_fingerprint(tmp_path, demo, demo_index, tiny_model):
     settings = {"model": tiny_model, "encoder": {"precision": "int8", "device": "cpu"}}
     agentir.build_index(demo["corpus"], out=tmp_path, **settings)
-    rounded, exact = Index(tmp_path), Index(demo_index)
+    rounded, exact = Index.open(tmp_path), Index.open(demo_index)
     assert 1e-5 < np.abs(rounded.vectors(range(200)) - exact.vectors(range(200))).max() < 2e-2
-    assert rounded.manifest.encoding.fingerprint != exact.manifest.encoding.fingerprint
+    assert rounded.stored.manifest.encoding.fingerprint != exact.stored.manifest.encoding.fingerprint
     assert agentir.build_index(demo["corpus"], out=tmp_path)["encoded"] == 0
     assert agentir.load(tmp_path, encoder={"precision": "fp32"}).search([SearchRequest("river")])[0]
 
@@ -140,6 +139,7 @@ def test_decoder_reads_8192_tokens_and_keeps_the_query(decoder):
 @pytest.mark.parametrize("towers", ["query", "both"])
 def test_lora_saves_as_an_adapter_or_merged(tmp_path, monkeypatch, demo, rows, decoder, towers):
     monkeypatch.setattr(Validator, "__call__", lambda self, epoch: Score(epoch, 0, 0))  # keeps the last epoch
+    monkeypatch.setattr("agentir.training.fit._keeps_tuning", lambda *_: True)
     vectors = {}
     for form in ("adapter", "merged"):
         train = QUICK | {
@@ -151,17 +151,17 @@ def test_lora_saves_as_an_adapter_or_merged(tmp_path, monkeypatch, demo, rows, d
         }
         agentir.train(rows, corpus=demo["corpus"], model=decoder, out=tmp_path / form, train=train)
         assert (tmp_path / form / "model/adapter_model.safetensors").exists() == (form == "adapter")
-        ours = agentir.load(tmp_path / form, mode="dense").encoder
+        ours = agentir.load(tmp_path / form, mode="dense").retriever.encoder
         vectors[form] = ours.encode_queries(TEXTS)
         np.testing.assert_allclose(
             SentenceTransformer(str(tmp_path / form / "model")).encode_query(TEXTS), vectors[form], atol=1e-4
         )
-        for_documents, index = document_encoder(ours, Config()), Index(tmp_path / form / "index")
+        for_documents, index = document_encoder(ours), Index.open(tmp_path / form / "index")
         assert (for_documents is ours) == (form == "adapter" or towers == "both")  # memory holds one model
         np.testing.assert_allclose(
             for_documents.encode_documents(index.documents[:3]), index.vectors(range(3)), atol=3e-2
         )
-        assert for_documents.document_encoding().fingerprint == index.manifest.encoding.fingerprint
+        assert for_documents.document_encoding().fingerprint == index.stored.manifest.encoding.fingerprint
     np.testing.assert_allclose(vectors["adapter"], vectors["merged"], atol=1e-4)
     assert not np.allclose(vectors["merged"], LocalEncoder(decoder, EncoderSettings()).encode_queries(TEXTS), atol=1e-2)
 

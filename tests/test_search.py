@@ -42,6 +42,25 @@ def test_stop_words_alone_give_what_there_is(small):
     assert search(small, SearchRequest("the of")) == pytest.approx(search(small, SearchRequest("the of"), mode="dense"))
 
 
+def test_a_term_of_one_character_counts(tmp_path, tiny_model):
+    index = index_texts(tmp_path, {"8": "Apollo 8", "9": "Apollo 9", "s": "Apollo's"}, tiny_model)
+    assert [next(iter(search(index, SearchRequest(f"Apollo {key}"), mode="bm25"))) for key in "89"] == ["8", "9"]
+    assert Analyzer("english")("Apollo's vitamin C") == ["apollo", "vitamin", "c"]
+
+
+def test_set_wins_over_the_flags_of_every_command_that_searches(tmp_path, cli, small):
+    overridden = ["--mode", "dense", "--set", "search.mode=bm25", "-k", "3", "--set", "eval.k=1", "--json"]
+    overridden += ["--context", "query", "--set", "encoder.context=reasoning"]
+    (hit,) = cli("search", small, "nothing", "--reasoning", "salt", *overridden).json["hits"]
+    assert hit["score"] == pytest.approx(search(small, SearchRequest("salt"), mode="bm25")["b"])
+    logs = write_jsonl(tmp_path / "l.jsonl", [chat_episode("Which?", ("salt", "nothing", []))])
+    questions = write_jsonl(tmp_path / "q.jsonl", [{"id": "q", "question": "Which?", "gold_ids": ["b"]}])
+    result = cli("eval", small, "--logs", logs, "--questions", questions, *overridden).json
+    assert (result["mode"], result["k"], result["recall"]) == ("bm25", 1, 1)
+    (step,) = cli("inspect", logs, "--index", small, *overridden).json["episode"]["steps"]
+    assert [hit["id"] for hit in step["with_reasoning"]] == ["b"]
+
+
 def test_languages(small):
     assert list(search(small, SearchRequest("中国首都"), mode="bm25")) == ["c"]
     assert Analyzer("german")("die Häuser") == Analyzer("german")("Haus")
@@ -51,7 +70,7 @@ def test_languages(small):
 
 
 def test_dense_search_is_exact_inner_product(demo_index):
-    retriever, index = agentir.load(demo_index, mode="dense"), Index(demo_index)
+    retriever, index = agentir.load(demo_index, mode="dense"), Index.open(demo_index)
     request = SearchRequest("a port town")
     scores = index.vectors(range(200)) @ retriever.encode([request])[0]
     hits = retriever.search([request], k=7)[0]

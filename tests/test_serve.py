@@ -144,7 +144,7 @@ def test_concurrent_requests_are_batched_and_equal_serial_ones(demo_run, monkeyp
     monkeypatch.setattr(Service, "_search", lambda self, k, batch: sizes.append(len(batch)) or search(self, k, batch))
     bodies = [
         {"query": doc.title, "reasoning": doc.text, "k": 3 + n % 2}
-        for n, doc in enumerate(Index(demo_run / "index").documents[:64])
+        for n, doc in enumerate(Index.open(demo_run / "index").documents[:64])
     ]
     with serving(demo_run) as http, ThreadPoolExecutor(16) as pool:
         assert list(pool.map(lambda body: ids(http, **body), bodies)) == [ids(http, **body) for body in bodies]
@@ -186,16 +186,22 @@ def test_log_reads_back_as_episodes_and_seen_hits_can_be_skipped(tmp_path, small
 
 
 def test_openai_client_gets_the_vectors_that_search_uses(http, demo_run):
-    client, index = openai.OpenAI(base_url=f"{http.base_url}/v1", api_key="none"), Index(demo_run / "index")
+    client, index = openai.OpenAI(base_url=f"{http.base_url}/v1", api_key="none"), Index.open(demo_run / "index")
     documents = client.embeddings.create(model="agentir-document", input=[doc.content for doc in index.documents[:40]])
     np.testing.assert_allclose([item.embedding for item in documents.data], index.vectors(range(40)), atol=2e-2)
     text = f"Reasoning: {REASONING * 30}\n\nQuery: river"
     query = client.embeddings.create(model="agentir-query", input=text, encoding_format="float")
-    expected = agentir.load(demo_run, mode="dense").encode([SearchRequest("river", REASONING * 30)])[0]
+    expected = agentir.load(demo_run, mode="dense").retriever.encode([SearchRequest("river", REASONING * 30)])[0]
     np.testing.assert_allclose(query.data[0].embedding, expected, atol=1e-5)
     assert 0 < query.usage.total_tokens <= 64
     with pytest.raises(openai.NotFoundError, match="agentir-query"):
         client.embeddings.create(model="other", input="a")
+
+
+def test_embeddings_read_the_context_that_was_given(demo_run):
+    service = Service(demo_run, load_config(None, {"encoder": {"context": "query"}}))
+    whole, bare = asyncio.run(service.embed([f"Reasoning: {REASONING}\n\nQuery: river", "river"], "query"))
+    np.testing.assert_array_equal(whole[0], bare[0])
 
 
 def call_tools(target, *calls):

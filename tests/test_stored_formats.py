@@ -9,7 +9,7 @@ from helpers import read_log, write_jsonl
 import agentir
 from agentir import SearchRequest
 from agentir.agent.files.folder import Folder
-from agentir.commands.ablation.work import Scores
+from agentir.commands.ablation.runner import Scores
 from agentir.formats.rows import RowSource
 from agentir.util.storage import read_stored
 

@@ -6,6 +6,9 @@ from helpers import chat_episode, index_texts, read_jsonl, snapshot, tool_call, 
 import agentir
 from agentir import AgentIRError
 from agentir.formats.rows import RowSource
+from agentir.records import Document, Episode, Hit, Pool, Question, Step, Trajectory
+from agentir.settings import SynthSettings
+from agentir.synth.labels import make_label
 
 TEXTS = {
     "ship": "The cargo steamer was launched by Kelwick Shipworks.",
@@ -68,6 +71,27 @@ def test_step_after_both_documents_has_two_weighted_positives(label):
     assert list(label([both], GOLD, positives=1)[0][0].positives.values()) == [1]
 
 
+def test_labels_aim_at_the_evidence_that_is_still_missing(label):
+    episode = chat_episode(
+        "Q?",
+        ("", "cargo steamer", [{"docid": "ship"}]),
+        ("", "steamer launched", [{"docid": "yard"}]),
+        ("", "steamer", []),
+    )
+    first, second, last = (row.positives for row in label([episode], GOLD)[0])
+    assert (list(first), first["yard"] > 0.4) == (["ship", "yard"], True)
+    assert (second, next(iter(last))) == ({"yard": 1}, "ship")  # with nothing missing, the label is DR-Synth's
+    assert [next(iter(row.positives)) for row in label([episode], GOLD, aim="step")[0]] == ["ship"] * 3
+
+
+def test_evidence_that_a_grep_surfaced_outranks_the_llms_first_choice():
+    step = Step("copper", hits=(Hit("yard"),), arguments="copper")
+    episode = Episode(Trajectory("e", steps=(step,)), Question("q", "Q?"), {"ship": 1.0, "yard": 1.0})
+    pool = Pool(episode, 0, tuple(Document(key, TEXTS[key]) for key in ("ship", "decoy", "yard")))
+    for scores in ([0, -20, -10], [0, -10, -20]):
+        assert make_label(pool, scores, "llm", SynthSettings(aim="step")).positives == {"yard": 1}
+
+
 def test_skips_are_counted_by_reason(label):
     episodes = [
         TWO_HOPS | {"correct": True},
@@ -106,6 +130,13 @@ def test_without_gold_the_document_that_the_agent_used_is_the_positive(label, ep
     (row,), _ = label([episode])
     assert (row.source, max(row.positives, key=row.positives.get)) == ("log:local", "yard")
     assert "decoy" not in row.relevant
+
+
+def test_a_row_weighs_as_much_as_its_evidence_is_sure(label):
+    cited = chat_episode("Which?", SHOWN, reply="See [yard].")
+    best_hit = chat_episode("What?", ("", "nest", [{"docid": "yard"}, {"docid": "decoy"}]))
+    rows, _ = label([TWO_HOPS, cited, best_hit], GOLD)
+    assert [(row.weight, next(iter(row.positives))) for row in rows[1:]] == [(1, "yard"), (0.9, "yard"), (0.5, "decoy")]
 
 
 def test_known_answer_points_to_its_document(label):
@@ -159,6 +190,12 @@ def test_tevatron_rows_round_trip(tmp_path, cli, label, index, tiny_model, form)
     assert [next(iter(example.positives)) for example in list(back)] == ["ship", "yard"]
     assert ("ship" in [document.id for document in back.inline_documents()]) == (form == "tevatron")
     assert "--force" in cli(*command).err
+
+
+def test_export_fits_queries_to_the_indexs_own_model(tmp_path, label, index):
+    label([chat_episode("Q?", ("salt " * 200, "cargo steamer", []))], GOLD)
+    agentir.export_rows(tmp_path / "rows.jsonl", format="tevatron-ids", index=index, out=tmp_path / "out.jsonl")
+    assert 50 < read_jsonl(tmp_path / "out.jsonl")[0]["query_text"].count("salt") < 64
 
 
 def test_export_loads_as_a_sentence_transformers_data_set(tmp_path, label, index, tiny_model):

@@ -17,12 +17,17 @@ from agentir.formats.rows import RowSource
 from agentir.index.index import Index
 from agentir.records import Example, Step, Trajectory
 from agentir.training.batches import batch_candidates, targets, training_rows
-from agentir.training.loss import info_nce
+from agentir.training.losses import InfoNCE, summed_loss
 from agentir.training.objective import Objective
-from agentir.training.validation import Score, Validator
+from agentir.training.summary import Score
+from agentir.training.validation import Validator
 
 FAST = {"epochs": 2, "learning_rate": 1e-2}
 STEADY = {"epochs": 4, "learning_rate": 3e-3}
+
+
+def info_nce(similarities, positives, known, weights, temperature):
+    return summed_loss(InfoNCE(temperature), similarities, positives, known, weights) / len(weights)
 
 
 def weights(folder):
@@ -67,7 +72,7 @@ def test_known_positives_are_masked_by_id_text_and_parent(tmp_path, tiny_model):
     texts = {"a": "salt", "a-copy": "salt", "b": "wool", "long": "river town tower ship", "c": "slate"}
     corpus = write_jsonl(tmp_path / "c.jsonl", [{"id": key, "text": text} for key, text in texts.items()])
     agentir.build_index(corpus, out=tmp_path / "index", model=tiny_model, passages={"words": 2})
-    index, episode = Index(tmp_path / "index"), Trajectory("e", steps=(Step("q"),))
+    index, episode = Index.open(tmp_path / "index"), Trajectory("e", steps=(Step("q"),))
     examples = [
         Example(episode, 0, {"a": 1}, ("c", "a-copy"), ("a", "b", "long"), "test"),
         Example(episode, 0, {"b": 1}, ("a-copy", "long#2", "a"), ("b",), "test"),
@@ -88,8 +93,8 @@ def test_training_improves_held_out_ranking(tmp_path, train, demo_index, towers)
     assert result["index"]["encoded"] == 0
     assert snapshot(demo_index) == before
 
-    index = Index(tmp_path / "run/index")
-    assert (index.manifest.shards == Index(demo_index).manifest.shards) == (towers == "query")
+    index = Index.open(tmp_path / "run/index")
+    assert (index.stored.manifest.shards == Index.open(demo_index).stored.manifest.shards) == (towers == "query")
     if towers == "both":
         plain = SentenceTransformer(str(tmp_path / "run/model")).encode_document(index.documents[0].content)
         assert plain @ index.vectors([0])[0] > 0.999
@@ -108,7 +113,7 @@ def test_saved_model_gives_our_vectors_in_plain_sentence_transformers(tmp_path, 
         "print(S(sys.argv[1]).encode_query('Reasoning: a tower\\n\\nQuery: river').tolist())"
     )
     plain = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, check=True).stdout
-    retriever = agentir.load(tmp_path, mode="dense")
+    retriever = agentir.load(tmp_path, mode="dense", context="reasoning").retriever
     assert retriever.encoder.prefixes["query"] == "salt: "
     np.testing.assert_allclose(retriever.encode([SearchRequest("river", "a tower")])[0], json.loads(plain), atol=1e-5)
 
@@ -118,13 +123,22 @@ def test_best_epoch_is_kept_and_not_the_last(tmp_path, monkeypatch, train):
 
     def peaks_at_one(self, epoch):
         seen[epoch] = self._encoder.model.encode(["river"], normalize_embeddings=True)
-        return Score(epoch, 0.0, [0.1, 0.9, 0.5][epoch])
+        return Score(epoch, recall=epoch / 2, gain=epoch / 2, step_recall=[0.1, 0.9, 0.5][epoch])
 
     monkeypatch.setattr(Validator, "__call__", peaks_at_one)
-    assert train()["best_epoch"] == 1
-    saved = agentir.load(tmp_path / "run", mode="dense").encoder.model.encode(["river"], normalize_embeddings=True)
+    assert train(learning_rate=3e-3)["best_epoch"] == 1
+    saved = agentir.load(tmp_path / "run", mode="dense").retriever.encoder.model.encode(
+        ["river"], normalize_embeddings=True
+    )
     assert np.allclose(saved, seen[1], atol=1e-5)
     assert not np.allclose(saved, seen[2], atol=1e-3)
+
+
+def test_tuning_that_ruins_the_encoder_is_not_kept(tmp_path, demo_run):
+    settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": 5.0}}
+    result = agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
+    assert (result["best_epoch"], result["choices"]["encoder"]["chosen"]) == (0, "untuned")
+    np.testing.assert_array_equal(weights(tmp_path / "model"), weights(demo_run / "model"))
 
 
 def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch, train):

@@ -16,6 +16,7 @@ from agentir.index import postings
 from agentir.index.ann import plan_index
 from agentir.index.index import Index
 from agentir.index.lexicon import Lexicon
+from agentir.index.terms import Analyzer
 from agentir.records import Document
 from agentir.settings import Bm25Settings, VectorSettings
 
@@ -48,7 +49,7 @@ def test_every_kind_agrees_with_brute_force(tmp_path, large, kind):
     assert result["recall_against_exact"] >= 0.97
     vectors = np.load(large / "vectors.npy")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    found = Index(tmp_path).nearest(vectors[:50].astype(np.float32), [10] * 50)
+    found = Index.open(tmp_path).nearest(vectors[:50].astype(np.float32), [10] * 50)
     exact = vectors[:50] @ vectors.T
     assert (
         np.mean([np.isin(rows, np.argsort(-row)[:10]).mean() for (rows, _), row in zip(found, exact, strict=True)])
@@ -103,6 +104,28 @@ def test_add_replace_and_delete(tmp_path, cli, demo, index):
     assert snapshot(index) == before
 
 
+@pytest.mark.parametrize("kind", ["flat", "hnsw"])
+def test_a_corrected_file_replaces_the_wrong_vectors(tmp_path, demo, demo_index, tiny_model, kind):
+    right = Index.open(demo_index).vectors(range(200))
+    for vectors in (right[::-1], right):
+        np.save(tmp_path / "v.npy", vectors)
+        settings = {"file": tmp_path / "v.npy", "check_file": False, "kind": kind}
+        agentir.build_index(demo["corpus"], out=tmp_path / "index", model=tiny_model, vectors=settings)
+        agentir.build_index(demo["corpus"], out=tmp_path / "borrower", index=tmp_path / "index")
+    agentir.build_index(demo["corpus"], out=tmp_path / "index")
+    for name in ("index", "borrower"):
+        nearest = Index.open(tmp_path / name).nearest(right[:20], [1] * 20)
+        assert [ranking.rows[0] for ranking in nearest] == list(range(20))
+
+
+def test_a_new_passage_size_splits_the_kept_documents_again(tmp_path, tiny_model):
+    text = " ".join(f"w{number}" for number in range(60))
+    first, second = (write_jsonl(tmp_path / f"{key}.jsonl", [{"id": key, "text": text}]) for key in "ab")
+    agentir.build_index(first, out=tmp_path / "index", model=tiny_model, passages={"words": 20})
+    agentir.build_index(second, out=tmp_path / "index", add=True, passages={"words": 40})
+    assert [document.text for document in Index.open(tmp_path / "index").whole_documents()] == [text, text]
+
+
 def test_vectors_go_out_and_come_back(tmp_path, cli, demo, demo_index, tiny_model):
     assert cli("export-vectors", demo_index, "--out", tmp_path / "v.parquet", "--json").json["dimension"] == 32
     table = pyarrow.parquet.read_table(tmp_path / "v.parquet").to_pydict()
@@ -124,7 +147,7 @@ def test_vectors_go_out_and_come_back(tmp_path, cli, demo, demo_index, tiny_mode
     assert "not a whole .npy" in bring_in(np.array([{}], dtype=object)).err
     assert bring_in(vectors).code == 0
     np.testing.assert_allclose(
-        Index(tmp_path / "i").vectors(range(200)), Index(demo_index).vectors(range(200)), atol=1e-3
+        Index.open(tmp_path / "i").vectors(range(200)), Index.open(demo_index).vectors(range(200)), atol=1e-3
     )
 
 
@@ -140,4 +163,6 @@ def test_streamed_postings_equal_those_of_bm25s(tmp_path_factory, texts):
         postings.write_lexicon(folder, (Document("d", " ".join(text)) for text in texts), Bm25Settings())
     reference.index(texts, show_progress=False)
     terms = [term for text in texts for term in text][:4]
-    np.testing.assert_allclose(Lexicon(folder, "english").scores(terms), reference.get_scores(terms), rtol=1e-5)
+    np.testing.assert_allclose(
+        Lexicon.load(folder, Analyzer("english")).scores(terms), reference.get_scores(terms), rtol=1e-5
+    )

@@ -150,7 +150,7 @@ class Contenders:
 
 
 def _name(retriever: str, context: Context) -> str:
-    is_usual = context in ("query", "reasoning", "question", FULL_CONTEXT)
+    is_usual = context in ("query", "reasoning", FULL_CONTEXT)
     return f"{retriever}_{context.replace('-', '_') if is_usual else 'context'}"
 
 

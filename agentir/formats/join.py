@@ -28,10 +28,10 @@ class QuestionSet:
 
 
 class QuestionFinder:
-    """Finds an episode's question by its words, and else by its id.
+    """Finds an episode's question by its id, and else by its words.
 
-    Training and test files may both number their questions from 0. Given the `trajectories` of both, an id alone is
-    not trusted for a prompt that is plainly another question.
+    Training and test files may both number their questions from 0. So given the `trajectories` of both, it goes by the
+    words first, and does not trust an id for a prompt that is plainly another question.
     """
 
     def __init__(self, question_sets: Sequence[QuestionSet | None], trajectories: Iterable[Trajectory] = ()) -> None:
@@ -40,11 +40,11 @@ class QuestionFinder:
         self._confirmed = {question for question, _ in matches}
 
     def find(self, trajectory: Trajectory) -> tuple[Question, QuestionSet] | None:
-        match = self._by_words(trajectory)
-        if match:
-            return match
         question_id = trajectory.question_id or ""
         matches = [(each.by_id[question_id], each) for each in self.question_sets if question_id in each.by_id]
+        by_words = self._by_words(trajectory)
+        if by_words and (self._confirmed or not matches):
+            return by_words
         if len({normalize(question.text) for question, _ in matches}) > 1:
             raise AgentIRError(
                 f"The episode '{trajectory.id}' has the question_id '{question_id}', which the training and the test "

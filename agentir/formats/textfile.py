@@ -18,6 +18,7 @@ MAX_RECORD_CHARACTERS = 64_000_000
 
 _BARE_CR = re.compile(rb"\r[^\r\n]")
 _BLOCK_BYTES = 1 << 16
+_HIGH_BYTES = bytes(range(0x80, 0x100))
 
 
 def data_suffix(path: Path) -> str:
@@ -82,8 +83,10 @@ class TextFile:
     @cached_property
     def _encoding(self) -> str:
         with self._open_bytes() as file:
-            blocks = iter(lambda: file.read(_BLOCK_BYTES) + file.readline(MAX_RECORD_CHARACTERS), b"")
-            sample = next((block for block in blocks if not block.isascii()), None)
+            blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
+            sample = next((block for block in blocks if not block.isascii()), b"") + next(blocks, b"")
+            if file.read(1):
+                sample = sample.rstrip(_HIGH_BYTES)  # which may be half a character
         encoding = _encoding_of(sample) if sample else "utf-8"
         if not encoding.startswith("utf"):
             log.warning("%s is not UTF-8; reading it as Windows-1252.", self.path)
@@ -101,7 +104,8 @@ class TextFile:
     def _open_bytes(self) -> Iterator[BinaryIO]:
         try:
             with self.path.open("rb", buffering=_BLOCK_BYTES) as stored:
-                is_zipped = stored.peek(2).startswith(b"\x1f\x8b")
+                is_zipped = stored.read(2) == b"\x1f\x8b"
+                stored.seek(0)
                 yield cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if is_zipped else stored
         except UnicodeError:
             raise AgentIRError(f"{self.path}: it mixes encodings, or is not text. Save it as UTF-8.") from None
@@ -113,7 +117,7 @@ def _encoding_of(data: bytes) -> str:
     """The BOM's encoding, or else the first that fits. A statistical detector takes some valid UTF-8 for 1252."""
     from bs4 import UnicodeDammit
 
-    whole_units = data + b"\0" * (len(data) % 2)  # UTF-16's newline has a second byte
+    whole_units = data + b"\0" * (len(data) % 2)  # a sample of UTF-16 may end within one
     return UnicodeDammit(whole_units, user_encodings=["utf-8", "windows-1252", "latin-1"]).original_encoding or "utf-8"
 
 

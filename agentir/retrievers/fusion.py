@@ -22,7 +22,7 @@ FIXED_WEIGHTS = {"dense": 1.0, "bm25": BM25_WEIGHT}
 MOST_PROTECTED = 4
 
 _QUERY_ALONE = {"bm25_query": 1.0, "named_query": 0.5}
-_UNTRAINED_HYBRID = {"cosine_query": 1.0, "cosine_step": 1.0, "bm25_query": 0.5, "bm25_step": 0.5}
+_UNTRAINED_HYBRID = {"cosine_query": 1.0, "cosine_step": 1.0, "bm25_query": 1.0, "bm25_step": 1.0}
 _FIRST_KEPT_PLACE = 3
 _LAST_KEPT_PLACE = 5
 _BARE_WEIGHTS = FusionWeights(FIXED_WEIGHTS, FIXED_WEIGHTS | dict.fromkeys(_UNTRAINED_HYBRID, 0.0))

@@ -65,7 +65,8 @@ class Learned(NamedTuple):
         path = Path(model, RECIPE_FILE)
         if path.is_file():
             stored = read_stored(path, _StoredRecipe)
-            return cls(stored.recipe, stored.documents and _load_documents(Path(model, _ARRAYS_FILE), stored.documents))
+            documents = _load_documents(Path(model, _ARRAYS_FILE), stored.documents) if stored.documents else None
+            return cls(stored.recipe, documents)
         card = read_card(str(model))
         return cls(replace(UNTRAINED.reading(card.context), fusion=card.fusion) if card else UNTRAINED)
 

@@ -22,7 +22,7 @@ from agentir.util.progress import progress_bar
 Scored = list[tuple[Document, float]]
 
 _BATCH = 256
-_STEP_SHARE = 0.25
+_STEP_SHARE = 0.1
 _USED_LEAD = 10.0  # enough that the softmax leaves the other candidates nothing
 _MIN_WEIGHT = 0.02  # a positive that the oracle all but rules out is no positive
 

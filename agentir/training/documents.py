@@ -91,7 +91,8 @@ class DocumentLearner:
             other_rows[position, : is_fixed.sum()] = rows[is_fixed]
             fixed_scores[position, : is_fixed.sum()] = scores[is_fixed]
         labels = Labels.over(searches, [np.concatenate([learned_rows[columns], rows]) for rows in other_rows])
-        return _Block(*map(torch.from_numpy, (self._vectors[list(numbers)], columns, fixed_scores)), labels)  # type: ignore[call-arg]
+        queries = self._vectors[list(numbers)]
+        return _Block(torch.from_numpy(queries), torch.from_numpy(columns), torch.from_numpy(fixed_scores), labels)
 
 
 def _rows_and_slots(index: Index, ids: Sequence[str]) -> tuple[np.ndarray, Tensor]:

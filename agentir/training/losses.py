@@ -37,6 +37,7 @@ class EachAgainstNegatives:
 def summed_loss(loss: Loss, scores: Tensor, targets: Tensor, known: Tensor, row_weights: Tensor) -> Tensor:
     """The rows' losses, weighted and summed. What is `known` and no target is masked, and so never pushed away."""
     losses = loss(scores.masked_fill(known & (targets == 0), MASKED), targets)
-    if not isinstance(losses, torch.Tensor) or losses.shape not in ((), row_weights.shape) or not losses.requires_grad:
+    has_shape = isinstance(losses, torch.Tensor) and losses.shape in ((), row_weights.shape)
+    if not has_shape or (scores.requires_grad and not losses.requires_grad):
         raise AgentIRError("A loss must return a tensor with one value for each row, computed from `scores` by torch.")
     return (row_weights * losses).sum()

@@ -34,7 +34,7 @@ Recalls = list[float]  # step recall, for each validation episode
 _MOST_VALIDATED_SEARCHES = 1000
 _LONG_QUESTION_WORDS = 100  # in one text with the query, such a question drowns it
 _POINTING = (0.0, 0.3, 0.6)
-_OFFSET_PENALTIES = (2.0, 16.0)
+_OFFSET_PENALTIES = (4.0, 32.0)
 
 
 class _DenseChoice(NamedTuple):
