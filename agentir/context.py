@@ -85,9 +85,11 @@ def render(
 
     Earlier steps are cut first and then the reasoning, each from its oldest word, and then the question from its end.
     """
-    cap, template = budget * CHARACTERS_PER_TOKEN, _without_missing_parts(template, request)
+    cap = budget * CHARACTERS_PER_TOKEN
+    template = _without_missing_parts(template, request)
     whole = {field: _field_text(field, request, cap, labels) for field in template_fields(template)}
-    parts, surrogates = {}, 0
+    parts = {}
+    surrogates = 0
     for field, text in whole.items():
         parts[field], replaced = replace_surrogates(text[:cap] if field in ("query", "question") else text[-cap:])
         surrogates += replaced
@@ -126,7 +128,8 @@ def _without_missing_parts(template: str, request: SearchRequest) -> str:
 def _field_text(field: str, request: SearchRequest, cap: int, labels: bool) -> str:
     if field not in EARLIER_FIELDS:
         return str(getattr(request, field)).strip()
-    blocks, size = list[str](), 0
+    blocks: list[str] = []
+    size = 0
     for step in reversed(request.history):
         if step.is_search and size <= cap:
             parts = _step_parts(step, field)

@@ -113,7 +113,8 @@ class Dialect:
 
 
 class Tongyi(Dialect):
-    result_tag, stop = "tool_response", "<tool_response>"
+    result_tag = "tool_response"
+    stop = "<tool_response>"
 
     def instructions(self, tools: Sequence[Tool], config: AgentSettings) -> str:
         call = {"name": tools[0].name, "arguments": dict.fromkeys(tools[0].parameters["required"], "...")}
@@ -154,7 +155,8 @@ class Tongyi(Dialect):
 
 
 class SearchR1(Tongyi):
-    result_tag, stop = "information", "</search>"
+    result_tag = "information"
+    stop = "</search>"
 
     def instructions(self, tools: Sequence[Tool], config: AgentSettings) -> str:
         return (

@@ -33,8 +33,12 @@ class FileTool:
         visible: int | None,
         run: Callable[[dict[str, Any]], str],
     ) -> None:
-        self.name, self.description, self.parameters = name, description, schema(parameters)
-        self._folder, self._visible, self._run = folder, visible, run
+        self.name = name
+        self.description = description
+        self.parameters = schema(parameters)
+        self._folder = folder
+        self._visible = visible
+        self._run = run
 
     def __call__(self, arguments: dict[str, Any], context: SearchRequest) -> ToolResult:
         known = {key: value for key, value in arguments.items() if key in self.parameters["properties"]}
@@ -86,7 +90,10 @@ class PullTool:
     def __init__(self, retriever: Retriever, index: Index, workspace: Folder, documents: int) -> None:
         self.description = f"Copy the {documents} documents that best match a query into your folder, to grep and read."
         self.parameters = schema({"query": ("string", "What to search for.")})
-        self._retriever, self._index, self._workspace, self._documents = retriever, index, workspace, documents
+        self._retriever = retriever
+        self._index = index
+        self._workspace = workspace
+        self._documents = documents
 
     def __call__(self, arguments: dict[str, Any], context: SearchRequest) -> ToolResult:
         query = _text(arguments, "query").strip()

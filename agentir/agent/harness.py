@@ -46,7 +46,8 @@ def parse_command(command: str) -> list[str]:
 
 def play(config: AgentSettings, prompt: str, folder: Folder, transcript: Path) -> Played:
     """No shell is involved. The prompt is the argument `{prompt}`, or else goes to standard input."""
-    words, prompt = parse_command(config.command or ""), prompt.replace("\0", " ")
+    words = parse_command(config.command or "")
+    prompt = prompt.replace("\0", " ")
     with atomic_file(transcript) as file, tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
         given.write(b"" if _PROMPT in words else prompt.encode(errors="replace"))
         given.seek(0)

@@ -41,17 +41,23 @@ class _Turn:
 
 class History:
     def __init__(self, dialect: Dialect, level: int, config: LevelSettings, tokens: TokenCounter) -> None:
-        self._dialect, self._level, self._config, self._tokens = dialect, level, config, tokens
+        self._dialect = dialect
+        self._level = level
+        self._config = config
+        self._tokens = tokens
         self.opening: list[Message] = []
         self._turns: list[_Turn] = []
-        self._summary, self._summarized, self._failures = "", 0, 0
+        self._summary = ""
+        self._summarized = 0
+        self._failures = 0
 
     def add_reply(self, reply: Message, calls: Sequence[ToolCall]) -> None:
         self._turns.append(_Turn(reply, calls))
 
     def add_results(self, outputs: Sequence[str]) -> Sequence[str]:
         """Returns them as the model will see them."""
-        turn, limit = self._turns[-1], result_limit(self._level, self._config)
+        turn = self._turns[-1]
+        limit = result_limit(self._level, self._config)
         turn.outputs = outputs
         turn.shown = [
             f"{text[:limit]}\n[Cut: {len(text) - limit:,} more characters.]" if limit and len(text) > limit else text
@@ -76,15 +82,18 @@ class History:
 
     def compact(self, summarize: Callable[[str], str]) -> bool:
         """Do what L3 and L4 ask for, and say whether the view shrank."""
-        turns, shrank = self._turns[self._summarized :], False
+        turns = self._turns[self._summarized :]
+        shrank = False
         if self._level >= 3 and sum(len(text) for turn in turns for text in turn.shown) > self._config.total_characters:
             for turn in turns[: -self._config.kept_turns]:
-                turn.shown, shrank = [_CLEARED] * len(turn.shown), True
+                turn.shown = [_CLEARED] * len(turn.shown)
+                shrank = True
         too_long = self._level == 4 and len(as_text(self.view())) > self._config.summary_characters
         return (too_long and self._failures < _MOST_FAILURES and self._summarize(summarize)) or shrank
 
     def _summarize(self, summarize: Callable[[str], str]) -> bool:
-        first_kept, room = len(self._turns), self._config.kept_tokens
+        first_kept = len(self._turns)
+        room = self._config.kept_tokens
         while first_kept > self._summarized:
             room -= self._tokens.count(as_text(self._messages([self._turns[first_kept - 1]])))
             if room < 0 and first_kept < len(self._turns):  # the last turn always stays
@@ -101,7 +110,8 @@ class History:
             summary = ""
         self._failures = 0 if summary else self._failures + 1
         if summary:
-            self._summary, self._summarized = summary, first_kept
+            self._summary = summary
+            self._summarized = first_kept
         return bool(summary)
 
     def _messages(self, turns: Sequence[_Turn], whole: bool = False) -> list[Message]:

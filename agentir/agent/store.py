@@ -37,11 +37,13 @@ class RolloutStore:
 
     def check_setup(self, settings: dict[str, Any]) -> None:
         """Refuse to mix episodes from two set-ups in one folder."""
-        path, setup = self._folder / "setup.json", _Setup({name: value_digest(v) for name, v in settings.items()})
+        path = self._folder / "setup.json"
+        setup = _Setup({name: value_digest(v) for name, v in settings.items()})
         statuses = (read_stored(file, Rollout).trajectory.status for file in self._folder.glob("episodes/*.json"))
         if path.exists() and any(status not in _UNFINISHED for status in statuses):
             earlier = read_stored(path, _Setup).settings
-            if changed := [name for name, digest in earlier.items() if setup.settings.get(name, digest) != digest]:
+            changed = [name for name, digest in earlier.items() if setup.settings.get(name, digest) != digest]
+            if changed:
                 raise AgentIRError(
                     f"{self._folder} holds episodes from another set-up (changed: {', '.join(changed)}). "
                     "Choose another --out, or put the settings back to resume."

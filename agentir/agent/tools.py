@@ -55,11 +55,13 @@ class DocumentTool:
     def __init__(self, index: Index, characters: int) -> None:
         self.description = "Read a document, given a docid from a search."
         self.parameters = schema({"docid": ("string", "The document's docid.")})
-        self._index, self._characters = index, characters
+        self._index = index
+        self._characters = characters
 
     def __call__(self, arguments: dict[str, Any], context: SearchRequest) -> ToolResult:
         docid = scalar(arguments.get("docid")).strip()
-        if not (rows := self._index.rows_of([docid])):
+        rows = self._index.rows_of([docid])
+        if not rows:
             raise ToolError(f"No document has the docid '{docid[:100]}'. Use one from a search result.")
         first = self._index.documents[min(rows)]
         text = self._index.whole_document(min(rows)).text  # a passage stands for its whole document, as a snippet does

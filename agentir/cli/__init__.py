@@ -19,7 +19,8 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
-    log.handlers, log.propagate = [_Notices()], False
+    log.handlers = [_Notices()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     try:
         app(prog_name="agentir")

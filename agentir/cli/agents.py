@@ -45,7 +45,8 @@ def agent(
     if beir and (questions or qrels):
         raise AgentIRError("Give either --beir or --questions.")
     if beir:
-        questions, qrels = str(beir), beir_qrels(beir, split)
+        questions = str(beir)
+        qrels = beir_qrels(beir, split)
     given = o.given(
         tools=tools, level=level, command=command, concurrency=concurrency, limit=limit, task=beir and "rank"
     )

@@ -91,7 +91,9 @@ def hits(query: str, found: Sequence[Hit]) -> None:
 
 
 def inspection(result: dict[str, Any]) -> None:
-    episode, log, flags = result["episode"], result["log"], result["flags"]
+    episode = result["episode"]
+    log = result["log"]
+    flags = result["flags"]
     _say(f"Episode {episode['id']}" + (f" by {episode['agent']}" if episode["agent"] else ""), "bold")
     _field("Question", episode["question"])
     for step in episode["steps"]:
@@ -121,11 +123,13 @@ def _step(step: dict[str, Any]) -> None:
     if step.get("query_cut"):
         _say("! The query alone is over the token limit, so the model reads only its start.", "yellow")
     for key in ("logged_hits", "with_reasoning", "without_reasoning"):
-        lines = (
-            f"{rank}. {shorten(hit['title'], 80)}" + (f" [{hit['id']}]" if hit["id"] else "") + " (gold)" * hit["gold"]
-            for rank, hit in enumerate(step.get(key, []), 1)
-        )
+        lines = (f"{rank}. {_hit_line(hit)}" for rank, hit in enumerate(step.get(key, []), 1))
         _field("Opened" if step["kind"] == "open" else key.replace("_", " ").capitalize(), "\n".join(lines))
+
+
+def _hit_line(hit: dict[str, Any]) -> str:
+    parts = [shorten(hit["title"], 80), f"[{hit['id']}]" if hit["id"] else "", "(gold)" if hit["gold"] else ""]
+    return " ".join(filter(None, parts))
 
 
 def _field(label: str, text: str) -> None:

@@ -33,7 +33,8 @@ def add_adapter(model: Any, config: TrainSettings) -> None:
         except ValueError as error:
             raise AgentIRError(f"Cannot add a LoRA adapter: {error} Check train.lora_modules.") from None
         for added in model.transformers_model.peft_config.values():
-            if Path(base := added.base_model_name_or_path or "").is_dir():
+            base = added.base_model_name_or_path or ""
+            if Path(base).is_dir():
                 added.base_model_name_or_path = str(Path(base).resolve())
     for name, parameter in model.named_parameters():
         if parameter.requires_grad_(is_adapter_weight(name)).requires_grad:

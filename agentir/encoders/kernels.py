@@ -18,7 +18,8 @@ def fused_linear(layers: Sequence[torch.nn.Linear], dtype: torch.dtype, gelu: bo
         product = _int8_product(weight, bias)
     elif dtype == torch.bfloat16 and has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         # Left to itself, oneDNN would lay the weights out again for every batch.
-        packed, bias = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS), bias.to(dtype)
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS)
+        bias = bias.to(dtype)
         after: tuple[str, list, str] = ("gelu", [], "none") if gelu else ("none", [], "")
         return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, *after)
     else:
@@ -41,7 +42,8 @@ def _int8_product(weight: Tensor, bias: Tensor) -> Product:
     """
     scales = weight.abs().amax(1).clamp_min(1e-12) / 63
     rounded = (weight / scales[:, None]).round()
-    packed, sums = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None), rounded.sum(1) * scales
+    packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
+    sums = rounded.sum(1) * scales
     unscaled = (1.0, 0, packed, scales, torch.zeros(len(weight), dtype=torch.long), None, 1.0, 0, torch.float32)
 
     def product(x: Tensor) -> Tensor:

@@ -47,8 +47,10 @@ class LocalEncoder(TextEncoder):
         self._batch_tokens = settings.batch_tokens or usual_batch
 
         if self.card:
-            query_prefix, document_prefix = self.card.query_prefix, self.card.documents.prefix
-            query_tokens, document_tokens = self.card.query_tokens, self.card.documents.max_tokens
+            query_prefix = self.card.query_prefix
+            document_prefix = self.card.documents.prefix
+            query_tokens = self.card.query_tokens
+            document_tokens = self.card.documents.max_tokens
         else:
             query_prefix, document_prefix = own_prefixes(name, self.model)
             query_tokens = document_tokens = int(min(self.model.max_seq_length or _LONGEST_INPUT, _LONGEST_INPUT))
@@ -113,7 +115,7 @@ class LocalEncoder(TextEncoder):
         max_tokens = self.max_tokens["document"]
         int8 = self._int8 if int8 is None else int8
         self._digest = self._digest or model_digest(self.model, with_adapter=not self.adapts_queries_only)
-        fingerprint = value_digest([self._digest, prefix, max_tokens, *["int8"] * int8])
+        fingerprint = value_digest([self._digest, prefix, max_tokens, *(["int8"] if int8 else [])])
         name = document_model(self.name) if self.adapts_queries_only else self.name
         return DocumentEncoding(name, prefix, max_tokens, fingerprint, self.settings.pooling, int8)
 
@@ -147,7 +149,8 @@ class LocalEncoder(TextEncoder):
         frozen: torch.dtype | None = None,
     ) -> torch.Tensor:
         batches, forward = self._plan(texts, task, dtype, frozen)
-        parts, run = [], on_each_core if can_pack(self.model) else map
+        parts = []
+        run = on_each_core if can_pack(self.model) else map
         with memory_advice(f"Lower encoder.batch_tokens or encoder.{task}_tokens."):
             for part in run(torch.inference_mode()(forward), batches):
                 parts.append(part)
@@ -164,11 +167,13 @@ class LocalEncoder(TextEncoder):
         training: bool = False,
     ) -> tuple[list[list[int]], Callable[[list[int]], torch.Tensor]]:
         """Length-sorted batches of positions in `texts`, and the function that encodes one."""
-        limit, prefix = self.max_tokens[task], self.prefixes[task]
+        limit = self.max_tokens[task]
+        prefix = self.prefixes[task]
         if can_pack(self.model):
             ids = self.model.tokenizer([prefix + text for text in texts], truncation=True, max_length=limit).input_ids
             budget = self._batch_tokens if training else min(self._batch_tokens, fair_share(sum(map(len, ids))))
-            batches, packed = packed_batches(list(map(len, ids)), budget), PackedBert(self.model, frozen)
+            batches = packed_batches(list(map(len, ids)), budget)
+            packed = PackedBert(self.model, frozen)
 
             def run(batch: list[int]) -> torch.Tensor:
                 return packed([ids[position] for position in batch])
@@ -196,7 +201,8 @@ class LocalEncoder(TextEncoder):
         return torch.int8 if self._int8 else self.dtype if fusable and self.dtype != torch.float16 else None
 
     def count_tokens(self, texts: Sequence[str], task: Task) -> list[int]:
-        tokenizer, inputs = self.model.tokenizer, [self.prefixes[task] + text for text in texts]
+        tokenizer = self.model.tokenizer
+        inputs = [self.prefixes[task] + text for text in texts]
         if isinstance(tokenizer, Tokenizer):  # static embedding models
             return [len(encoding) for encoding in tokenizer.encode_batch(inputs)]
         added = self._template_tokens[task]

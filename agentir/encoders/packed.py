@@ -26,7 +26,8 @@ def can_pack(model: Any) -> bool:
     """Whether `PackedBert` computes just what this sentence-transformers model does."""
     if model.device.type != "cpu" or len(model) < 2 or (type(model[0]), type(model[1])) != (Transformer, Pooling):
         return False
-    bert, pooling = model[0].auto_model, model[1]
+    bert = model[0].auto_model
+    pooling = model[1]
     return (
         type(bert) is BertModel
         and (bert.config.hidden_act, bert.config.is_decoder) == ("gelu", False)
@@ -42,7 +43,9 @@ class PackedBert:
     """With no `frozen` type it calls the model's own modules, so it can be trained. With one, it runs on a copy."""
 
     def __init__(self, model: Any, frozen: torch.dtype | None = None) -> None:
-        self._bert, self._pooling, self._head = model[0].auto_model, model[1].pooling_mode, list(model)[2:]
+        self._bert = model[0].auto_model
+        self._pooling = model[1].pooling_mode
+        self._head = list(model)[2:]
         self._dtype = torch.bfloat16 if frozen == torch.bfloat16 else torch.float32
         self._few_shapes = frozen in (torch.bfloat16, torch.int8)
         self._layers = [_fused(layer, frozen) if frozen else _trainable(layer) for layer in self._bert.encoder.layer]
@@ -69,7 +72,8 @@ class PackedBert:
 
 
 def _attend(projected: Tensor, groups: Sequence[tuple[int, int]], attention: Any) -> Tensor:
-    dropout, outputs = attention.dropout.p if attention.training else 0.0, []
+    dropout = attention.dropout.p if attention.training else 0.0
+    outputs = []
     for (count, length), part in zip(groups, projected.split([n * length for n, length in groups]), strict=True):
         query, key, value = part.view(count, length, 3, attention.num_attention_heads, -1).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
@@ -88,8 +92,10 @@ def _trainable(layer: Any) -> _Layer:
 
 def _fused(layer: Any, dtype: torch.dtype) -> _Layer:
     def normalized(block: Any) -> Callable[[Tensor, Tensor], Tensor]:
-        linear, norm = fused_linear([block.dense], dtype), block.LayerNorm
-        weight, bias = norm.weight.detach(), norm.bias.detach()
+        linear = fused_linear([block.dense], dtype)
+        norm = block.LayerNorm
+        weight = norm.weight.detach()
+        bias = norm.bias.detach()
         return lambda x, residual: functional.layer_norm(linear(x).add_(residual), weight.shape, weight, bias, norm.eps)
 
     own = layer.attention.self

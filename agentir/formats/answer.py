@@ -11,6 +11,7 @@ def short_answer(reply: str) -> str:
     reply = reply.rpartition("</think>")[2] or reply
     if "<answer>" in reply:
         reply = reply.rpartition("<answer>")[2].partition("</answer>")[0]
-    if lines := _EXACT_ANSWER.findall(reply):
+    lines = _EXACT_ANSWER.findall(reply)
+    if lines:
         return _TRAILING_CITATIONS.sub("", lines[-1].strip(" *_\r"))
     return reply.strip()

@@ -10,7 +10,8 @@ from agentir.records import Step, Trajectory
 
 
 def run_record(trajectory: Trajectory) -> dict[str, Any]:
-    result, last_reasoning = [], ""
+    result = []
+    last_reasoning = ""
     for step in trajectory.steps:
         if step.reasoning != last_reasoning:
             result.append(_item("reasoning", last_reasoning := step.reasoning))

@@ -32,7 +32,8 @@ def read_corpus(source: CorpusSource) -> list[Document]:
 
 def stream_corpus(source: Any) -> Iterator[Document]:
     """Every document. A repeated id or an empty corpus is refused at the end."""
-    hashes, empty = array("q"), 0
+    hashes = array("q")
+    empty = 0
     for _, document in _documents(source):
         hashes.append(hash(document.id))
         empty += not document.content
@@ -48,7 +49,8 @@ def _check_ids(source: Any, hashes: array) -> None:
     """Only hashes are kept, so the corpus is read again if two are equal."""
     import numpy as np
 
-    ordered, seen = np.sort(hashes), dict[str, str]()
+    ordered = np.sort(hashes)
+    seen: dict[str, str] = {}
     suspects = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
     for where, document in _documents(source) if suspects else ():
         if document.id in seen:
@@ -62,7 +64,8 @@ def _check_ids(source: Any, hashes: array) -> None:
 def parse_document(row: Row) -> Document:
     if not any(name in row.values for name in _TEXT):
         raise row.missing("text", _TEXT)
-    document_id, text = row.id(DOCUMENT_ID), row.text(_TEXT)
+    document_id = row.id(DOCUMENT_ID)
+    text = row.text(_TEXT)
     title = str(row.values["title"]) if type(row.values.get("title")) is int else row.text(["title"])
     if not title and row.find(_TEXT) == "contents" and "\n" in text.strip():
         # FlashRAG and Search-R1 put the title on the first line.

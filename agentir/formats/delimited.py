@@ -46,7 +46,8 @@ def _find_header(file: TextFile, columns: Sequence[Sequence[str]]) -> tuple[int,
         for separator in _SEPARATORS:
             names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
             if all(any(name in names for name in group) for group in columns):
-                if repeated := next((name for name in names if name and names.count(name) > 1), None):
+                repeated = next((name for name in names if name and names.count(name) > 1), None)
+                if repeated:
                     raise AgentIRError(f"{file.path}:{number}: two columns are named '{repeated}'. Rename one.")
                 return number, separator, names
     number, line = lines[0]

@@ -25,7 +25,8 @@ def write_export(
     Neither trainer weighs positives. Tevatron samples among them, so it gets those near the best one's
     weight; sentence-transformers gets the best alone, and needs the same number of negatives in each row.
     """
-    width, written = mode(len(example.negatives) for example in examples), 0
+    width = mode(len(example.negatives) for example in examples)
+    written = 0
     with atomic_file(path) as file:
         for number, (example, query) in enumerate(zip(examples, queries, strict=True), 1):
             if form == "sentence-transformers":
@@ -54,7 +55,8 @@ def _tevatron(
     def passages(ids: Sequence[str]) -> list[dict[str, str]]:
         return [{"docid": key, "title": documents[key].title, "text": documents[key].text} for key in ids]
 
-    trajectory, positives = example.trajectory, _strong_positives(example)
+    trajectory = example.trajectory
+    positives = _strong_positives(example)
     # Tevatron ignores the question, but reading the rows back needs it to split by question.
     row = {
         "query_id": str(number),

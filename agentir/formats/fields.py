@@ -68,7 +68,8 @@ class Row:
         return self.error(f"no {what}. Set one of {', '.join(names)} (fields here: {found}).")
 
     def text(self, names: Sequence[str]) -> str:
-        if (name := self.find(names)) is None:
+        name = self.find(names)
+        if name is None:
             return ""
         value = self.values[name]
         if isinstance(value, str):
@@ -76,12 +77,14 @@ class Row:
         raise self.error(f"'{name}' is {_describe(value)}, not text. Give a string.")
 
     def id(self, names: Sequence[str]) -> str:
-        if (name := self.find(names)) is None:
+        name = self.find(names)
+        if name is None:
             raise self.missing("id", names)
         return self._as_id(name, self.values[name])
 
     def items(self, names: Sequence[str]) -> list[Any]:
-        if (name := self.find(names)) is None:
+        name = self.find(names)
+        if name is None:
             return []
         value = self.values[name]
         if self.cells_are_text:
@@ -119,7 +122,8 @@ def _is_too_deep(record: dict[str, Any]) -> bool:
     level: list[Any] = [record]
     for _ in range(_MAX_DEPTH):
         children = (child for parent in level for child in (parent.values() if type(parent) is dict else parent))
-        if not (level := [child for child in children if type(child) in (dict, list)]):
+        level = [child for child in children if type(child) in (dict, list)]
+        if not level:
             return False
     return True
 

@@ -81,7 +81,8 @@ def _json_lines(file: TextFile, replaced: list[int]) -> Iterator[tuple[int, Any]
         try:
             record = _decode(line)
         except (ValueError, RecursionError):
-            if not (text := file.decode(line)).strip():
+            text = file.decode(line)
+            if not text.strip():
                 continue
             try:
                 record, count = _parse_leniently(text)
@@ -93,17 +94,21 @@ def _json_lines(file: TextFile, replaced: list[int]) -> Iterator[tuple[int, Any]
 
 class _Broken(Exception):
     def __init__(self, line: int, cause: str) -> None:
-        self.line, self.cause = line, cause
+        self.line = line
+        self.cause = cause
 
 
 class _JsonStream:
     """Reads values from a window that slides over the file, so a large array is never held whole."""
 
     def __init__(self, file: TextFile, replaced: list[int]) -> None:
-        self._path, self._replaced = file.path, replaced
+        self._path = file.path
+        self._replaced = replaced
         self._chunks = file.chunks()
         self._decoder = json.JSONDecoder(strict=False)
-        self._window, self._position, self._line = "", 0, 1
+        self._window = ""
+        self._position = 0
+        self._line = 1
         self._values_read = 0
 
     def records(self) -> Iterator[tuple[int, Any]]:
@@ -164,7 +169,8 @@ class _JsonStream:
     def _extend(self) -> bool:
         """Double the unread text, which keeps the cost of parsing a long value again linear."""
         parts = [self._window[self._position :]]
-        unread, added = len(parts[0]), 0
+        unread = len(parts[0])
+        added = 0
         if unread > MAX_RECORD_CHARACTERS:
             raise too_long(f"{self._path}:{self._line}")
         for chunk in self._chunks:
@@ -172,5 +178,6 @@ class _JsonStream:
             added += len(chunk)
             if added >= unread or added + unread > MAX_RECORD_CHARACTERS:
                 break
-        self._window, self._position = "".join(parts), 0
+        self._window = "".join(parts)
+        self._position = 0
         return added > 0

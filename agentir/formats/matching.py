@@ -27,9 +27,11 @@ class HitMatcher:
         for row, document in enumerate(documents):
             for key in {document.id, document.source_id}:
                 self._by_id.setdefault(key, []).append(row)
-            if isinstance(url := document.metadata.get("url"), str) or "://" in (url := document.source_id):
+            url = document.metadata.get("url")
+            if isinstance(url, str) or "://" in (url := document.source_id):
                 self._by_url.setdefault(_url_key(url), []).append(row)
-            if title := normalize(document.title):
+            title = normalize(document.title)
+            if title:
                 self._by_title.setdefault(title, []).append(row)
 
     def match(self, trajectory: Trajectory) -> Trajectory:
@@ -59,7 +61,8 @@ class HitMatcher:
             ("url", self._by_url.get(_url_key(hit.url), []) if hit.url else []),
             ("title", self._titled(hit.title)),
         ):
-            if (row := self._choose(rows, hit.text)) is not None:
+            row = self._choose(rows, hit.text)
+            if row is not None:
                 return self._as(hit, row), method
         if hit.text and (overlap := self._shingles.find(hit.text)) and self._is_same_subject(hit, overlap):
             return self._as(hit, overlap.row), "text"
@@ -80,7 +83,8 @@ class HitMatcher:
     def _titled(self, title: str) -> list[int]:
         """Web results often add the site to the title: `Orla Dam - Wikipedia`."""
         for spelling in (title, title.rpartition(" - ")[0], title.rpartition(" | ")[0]):
-            if rows := self._by_title.get(normalize(spelling)):
+            rows = self._by_title.get(normalize(spelling))
+            if rows:
                 return [row for row in rows if self._documents[row].title == spelling] or rows
         return []
 

@@ -21,11 +21,13 @@ _BLOCKS = (
 
 def read_page(path: Path, document_id: str) -> Document:
     """The title is the page's own, else its file name."""
-    text, title = TextFile(path).read().strip(), ""
+    text = TextFile(path).read().strip()
+    title = ""
     if data_suffix(path) in _HTML:
         title, text = _html_title_and_text(text)
     elif data_suffix(path) in _MARKDOWN and (heading := _HEADING.match(text)):
-        title, text = heading[1].strip(), text[heading.end() :].strip()
+        title = heading[1].strip()
+        text = text[heading.end() :].strip()
     title = title or front_matter_title(text) or Path(path.name.removesuffix(".gz")).stem
     return Document(replace_surrogates(document_id)[0], text, replace_surrogates(title)[0])
 

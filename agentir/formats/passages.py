@@ -19,14 +19,16 @@ def split_documents(documents: Iterable[Document], config: PassageSettings) -> I
     if config.words is None:
         yield from documents
         return
-    made, like_passages = array("q"), dict[int, str]()
+    made = array("q")
+    like_passages: dict[int, str] = {}
     for document in documents:
         if _PASSAGE_ID.search(document.id):
             like_passages[hash(document.id)] = document.id
         passages = _split(document, config.words, int(config.words * config.overlap))
         made.extend(hash(passage.id) for passage in passages if passage.parent)
         yield from passages
-    if clash := next((like_passages[key] for key in made if key in like_passages), None):
+    clash = next((like_passages[key] for key in made if key in like_passages), None)
+    if clash:
         raise AgentIRError(
             f"A passage of '{clash.rpartition('#')[0]}' needs the id '{clash}'. Rename the document with it."
         )
@@ -34,7 +36,8 @@ def split_documents(documents: Iterable[Document], config: PassageSettings) -> I
 
 def join_passages(texts: Sequence[str], config: PassageSettings) -> str:
     """The document that was split into these passages, with their overlap taken out."""
-    overlap, parts = int((config.words or 0) * config.overlap), [texts[0]]
+    overlap = int((config.words or 0) * config.overlap)
+    parts = [texts[0]]
     for text in texts[1:]:
         repeated = list(islice(_WORD.finditer(text), overlap))
         parts.append(text[repeated[-1].end() :] if repeated else f" {text}")

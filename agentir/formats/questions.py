@@ -66,7 +66,9 @@ def read_qrels(source: str, corpus_ids: Container[str] | None = None) -> Qrels:
     """Read BEIR or TREC judgements as query id to document id to grade."""
     qrels: Qrels = {}
     for row in _trec_rows(source) if _is_trec(source) else read_table(source, _QREL_COLUMNS):
-        query_id, document_id, grade = row.id(_QREL_COLUMNS[0]), row.id(_QREL_COLUMNS[1]), _grade(row)
+        query_id = row.id(_QREL_COLUMNS[0])
+        document_id = row.id(_QREL_COLUMNS[1])
+        grade = _grade(row)
         if grade > 0:
             _check_known(row, document_id, corpus_ids)
         if qrels.setdefault(query_id, {}).setdefault(document_id, grade) != grade:
@@ -78,23 +80,27 @@ def read_qrels(source: str, corpus_ids: Container[str] | None = None) -> Qrels:
 
 def read_beir(folder: Path, split: str, corpus_ids: Container[str]) -> tuple[list[Question], Qrels]:
     """The judged queries of one split, and their judgements."""
-    queries, judged = _beir_queries(folder), beir_qrels(folder, split)
+    queries = _beir_queries(folder)
+    judged = beir_qrels(folder, split)
     qrels = read_qrels(judged, corpus_ids)
     questions = {question.id: question for question in read_questions(queries)}
-    if unknown := next((query_id for query_id in qrels if query_id not in questions), None):
+    unknown = next((query_id for query_id in qrels if query_id not in questions), None)
+    if unknown:
         raise AgentIRError(f"{judged}: the query '{unknown}' is not in {queries}. Add it or drop its lines.")
     return [questions[query_id] for query_id in qrels], qrels
 
 
 def beir_qrels(folder: Path, split: str) -> str:
-    if split not in (splits := _beir_splits(folder)):
+    splits = _beir_splits(folder)
+    if split not in splits:
         remedy = suggest(split, splits) if splits else "Add it."
         raise AgentIRError(f"{folder}: there is no qrels/{split}.tsv. {remedy}")
     return str(splits[split])
 
 
 def _beir_queries(folder: Path) -> str:
-    if file := min(folder.glob("queries.*"), default=None):
+    file = min(folder.glob("queries.*"), default=None)
+    if file:
         return str(file)
     raise AgentIRError(f"{folder}: not a BEIR folder. It needs queries.jsonl and qrels/test.tsv.")
 

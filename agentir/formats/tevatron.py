@@ -13,7 +13,8 @@ _NEGATIVES = ("negative_passages", "negative_document_ids")
 
 
 def parse_tevatron(row: Row) -> Example:
-    text, positives = row.text(QUERY).strip(), row.ids(POSITIVES)
+    text = row.text(QUERY).strip()
+    positives = row.ids(POSITIVES)
     if not text:
         raise row.missing("query text", QUERY)
     if not positives:

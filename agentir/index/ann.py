@@ -44,12 +44,14 @@ def plan_index(count: int, dimension: int, config: VectorSettings) -> Plan:
     factories = {"flat": FLAT, "hnsw": "HNSW32", "ivf-sq": f"IVF{lists},SQ8", "ivf-pq": _pq(lists, dimension, 2)}
     budget = config.memory_gb * 1e9 if config.memory_gb else psutil.virtual_memory().total / 2
     if config.kind == "auto":
-        suited = [FLAT] * (count <= _LARGEST_FLAT) + [factories["hnsw"]] * (_LARGEST_FLAT < count <= _LARGEST_HNSW)
-        suited += [factories["ivf-sq"]] * (count <= _LARGEST_HNSW) + [_pq(lists, dimension, n) for n in (2, 4, 8)]
+        suited = [_pq(lists, dimension, numbers_per_code) for numbers_per_code in (2, 4, 8)]
+        if count <= _LARGEST_HNSW:
+            suited = [FLAT if count <= _LARGEST_FLAT else factories["hnsw"], factories["ivf-sq"], *suited]
     else:
         suited = [factories.get(config.kind.lower(), config.kind)]
     plans = [Plan(factory, count * _bytes_per_vector(factory, dimension)) for factory in suited]
-    if plan := next((plan for plan in plans if plan.bytes <= budget), None):
+    plan = next((plan for plan in plans if plan.bytes <= budget), None)
+    if plan:
         return plan
     raise AgentIRError(
         f"A {plans[-1].factory} index of {count:,} vectors needs {plans[-1].bytes / 1e9:.3g} GB, and the budget is "
@@ -94,18 +96,23 @@ class Approximate:
     def __init__(self, index: Any, vectors: ShardReader, parameters: str, rescored: int) -> None:
         import faiss
 
-        faiss.ParameterSpace().set_index_parameters(index, parameters) if parameters else None
-        self._index, self._vectors, self._rescored = index, vectors, rescored
+        if parameters:
+            faiss.ParameterSpace().set_index_parameters(index, parameters)
+        self._index = index
+        self._vectors = vectors
+        self._rescored = rescored
 
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Exact scores and rows, best first. As in FAISS, a short list is padded with -1."""
-        scores, rows = np.full((len(queries), k), -np.inf, np.float32), np.full((len(queries), k), -1)
+        scores = np.full((len(queries), k), -np.inf, np.float32)
+        rows = np.full((len(queries), k), -1)
         for number, query in enumerate(queries):  # one at a time, so that a result does not depend on its batch
             found = self._index.search(query[None], k + self._rescored)[1][0]
             found = found[found >= 0]
             exact = np.einsum("rd,d->r", self._vectors.read(found), query)
             best = np.lexsort((found, -exact))[:k]
-            scores[number, : len(best)], rows[number, : len(best)] = exact[best], found[best]
+            scores[number, : len(best)] = exact[best]
+            rows[number, : len(best)] = found[best]
         return scores, rows
 
 
@@ -113,7 +120,8 @@ def build_approximate(path: Path, factory: str, vectors: ShardReader, queries: n
     """Write the index, and find the least effort with which `queries` reach the `target` recall."""
     import faiss
 
-    index, depth = _empty_index(factory, vectors.dimension), min(RECALL_DEPTH, len(vectors))
+    index = _empty_index(factory, vectors.dimension)
+    depth = min(RECALL_DEPTH, len(vectors))
     exact = faiss.ResultHeap(len(queries), depth, keep_max=True)
     try:
         _train(index, vectors)

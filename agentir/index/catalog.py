@@ -18,7 +18,8 @@ Arrays = dict[str, np.ndarray]
 
 class KeyTable:
     def __init__(self, arrays: Arrays, name: str) -> None:
-        self.keys, self.rows = arrays[f"{name}-keys"], arrays[f"{name}-rows"]
+        self.keys = arrays[f"{name}-keys"]
+        self.rows = arrays[f"{name}-rows"]
 
     def find(self, key: bytes) -> list[int]:
         return self.rows[self.keys.searchsorted(key) : self.keys.searchsorted(key, "right")].tolist()
@@ -32,7 +33,8 @@ class IdRows(Mapping[str, list[int]]):
     """The rows that have an id. `ids` gives the same ids again, for the rare caller that lists them."""
 
     def __init__(self, table: KeyTable, ids: Any) -> None:
-        self._table, self._ids = table, ids
+        self._table = table
+        self._ids = ids
 
     def __getitem__(self, key: str) -> list[int]:
         if not (isinstance(key, str) and (rows := self._table.find(id_key(key)))):
@@ -51,7 +53,9 @@ def id_key(document_id: str) -> bytes:
 
 
 def document_arrays(documents: Iterable[Document], analyze: Analyzer) -> Arrays:
-    ids, sources, texts = bytearray(), bytearray(), bytearray()
+    ids = bytearray()
+    sources = bytearray()
+    texts = bytearray()
     names = array("Q")
     for document in documents:
         own = id_key(document.id)
@@ -74,7 +78,8 @@ def place_shard(places: np.ndarray, texts: KeyTable, number: int, keys: np.ndarr
     positions = np.repeat(np.arange(len(keys)), counts)
     rows = texts.rows[np.arange(len(positions)) + np.repeat(ends - counts.cumsum(), counts)]
     new = places[rows, 0] < 0
-    places[rows[new], 0], places[rows[new], 1] = number, positions[new]
+    places[rows[new], 0] = number
+    places[rows[new], 1] = positions[new]
     return bool(new.any())
 
 

@@ -34,9 +34,11 @@ class Lexicon:
 
     def idf(self, term: str) -> float:
         """Inverse document frequency, and zero for a term that no document has."""
-        if (number := self._bm25.vocab_dict.get(term)) is None:
+        number = self._bm25.vocab_dict.get(term)
+        if number is None:
             return 0.0
-        starts, total = self._bm25.scores["indptr"], self._bm25.scores["num_docs"]
+        starts = self._bm25.scores["indptr"]
+        total = self._bm25.scores["num_docs"]
         frequency = int(starts[number + 1] - starts[number])
         return math.log(1 + (total - frequency + 0.5) / (frequency + 0.5))
 

@@ -28,7 +28,8 @@ def name_key(terms: Sequence[str]) -> int:
 def phrase_keys(terms: Sequence[str]) -> np.ndarray:
     """The `name_key` of each run of neighbouring terms."""
     singles = np.array([_term_key(term) for term in terms], dtype=np.uint64)
-    keys, runs = np.zeros_like(singles), [singles[:0]]
+    keys = np.zeros_like(singles)
+    runs = [singles[:0]]
     for length in range(min(_LONGEST_NAME, len(terms))):
         keys = (keys[: len(terms) - length] + singles[length:]) * np.uint64(_MULTIPLIER)
         runs.append(keys)

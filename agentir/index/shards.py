@@ -54,7 +54,9 @@ class ShardReader:
     """Reads vectors by row. `places` gives each row's shard, and its position there."""
 
     def __init__(self, paths: Sequence[Path], places: np.ndarray, dimension: int) -> None:
-        self._paths, self._places, self.dimension = [str(path.absolute()) for path in paths], places, dimension
+        self._paths = [str(path.absolute()) for path in paths]
+        self._places = places
+        self.dimension = dimension
         self._start = cache(lambda shard: _first_vector_offset(Path(self._paths[shard])))
 
     def __len__(self) -> int:

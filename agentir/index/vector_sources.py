@@ -69,7 +69,8 @@ class _VectorFile:
     def _read(self, batch: Batch) -> np.ndarray:
         vectors = np.asarray(self._open()[batch.rows], dtype=np.float32)
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        if len(bad := np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))):
+        bad = np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))
+        if len(bad):
             raise AgentIRError(
                 f"{self._path}: row {batch.rows[bad[0]]}, for the document '{batch.documents[bad[0]].id}', is all "
                 "zeros or holds NaN or infinity. Mend it."
@@ -85,7 +86,8 @@ def _encode_on_ray(
     encoding = encoder.document_encoding()
     name = str(Path(encoder.name).resolve()) if Path(encoder.name).is_dir() else encoder.name
     for_workers = encoder.settings.model_copy(update=encoding.settings).model_dump_json()
-    if connects := not ray.is_initialized():
+    connects = not ray.is_initialized()
+    if connects:
         try:
             ray.init(address=settings.ray, log_to_driver=False, logging_level="error")
         except (OSError, ValueError) as error:

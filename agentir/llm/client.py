@@ -44,7 +44,8 @@ class OpenAIChat:
             try:
                 return self._parse(self._client.post("/chat/completions", body=body, cast_to=bytes), messages)
             except openai.APIStatusError as error:
-                if not (field := _refused_field(error.status_code, error.response.text, body)):
+                field = _refused_field(error.status_code, error.response.text, body)
+                if not field:
                     raise self._explain(error.status_code, error.response.text) from None
                 self._refused.add(field)
             except openai.APIError as error:
@@ -55,7 +56,8 @@ class OpenAIChat:
         body = sampling | self._config.extra | options | {"messages": list(messages)}
         for field in self._refused & body.keys():
             value = body.pop(field)
-            if replacement := _REPLACEMENTS[field]:
+            replacement = _REPLACEMENTS[field]
+            if replacement:
                 body[replacement] = value
         return body
 
@@ -80,7 +82,8 @@ class OpenAIChat:
         try:
             body = parse_json(text)
             choice = body["choices"][0]
-            message, usage = choice["message"], body.get("usage") or {}
+            message = choice["message"]
+            usage = body.get("usage") or {}
             key = next((key for key in ("reasoning_content", "reasoning") if message.get(key)), "")
             calls = tuple(_tool_call(call) for call in message.get("tool_calls") or ())
             read = int(usage.get("prompt_tokens") or len(json.dumps(messages)) // _CHARACTERS_PER_TOKEN)

@@ -42,7 +42,7 @@ def _markdown_table(table: Table) -> str:
 def _markdown_step(step: dict[str, Any]) -> str:
     lines = [f"- {name.capitalize()}: {_plain(step[name])}" for name in ("question", "reasoning") if step[name]]
     for side in ("before", "after"):
-        titles = (_plain(hit["title"]) + " **(gold)**" * hit["gold"] for hit in step[side])
+        titles = (_plain(hit["title"]) + (" **(gold)**" if hit["gold"] else "") for hit in step[side])
         lines.append(f"- {side.capitalize()}: {'; '.join(titles)}")
     return "\n".join([f"### {_plain(step['query'])}", "", *lines])
 

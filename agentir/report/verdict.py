@@ -24,16 +24,17 @@ def verdict(report: Report) -> Verdict:
     low, high = lead["step_gain_interval"]
     ship: Literal["yes", "unproven", "no"]
     if saved["kind"] == "rival" or not saved["retriever"].startswith("Tuned"):
-        ship, opening = (
-            "no",
-            "There is nothing trained to ship: the run searches with a retriever that needs no training.",
-        )
+        ship = "no"
+        opening = "There is nothing trained to ship: the run searches with a retriever that needs no training."
     elif low > 0:
-        ship, opening = "yes", "Ship it."
+        ship = "yes"
+        opening = "Ship it."
     elif high < 0:
-        ship, opening = "no", "Do not ship it: a retriever that needs no training does better."
+        ship = "no"
+        opening = "Do not ship it: a retriever that needs no training does better."
     else:
-        ship, opening = "unproven", "Do not ship it on this evidence: the difference is within noise."
+        ship = "unproven"
+        opening = "Do not ship it on this evidence: the difference is within noise."
 
     found = f"finds {percent(saved['step_recall'])}% of the missing evidence in a search's top {report['k']}"
     sentences = [opening, f"The saved retriever, {name_of(saved)}, {found}."]

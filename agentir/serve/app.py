@@ -35,7 +35,8 @@ def serve(folder: Path, config: Config, stdio: bool, on_ready: Callable[[dict[st
     token = read_key(settings.token_env, required=True) if settings.token_env else ""
     with redirect_stdout(sys.stderr):
         service = Service(folder, config)
-    if faiss := sys.modules.get("faiss"):
+    faiss = sys.modules.get("faiss")
+    if faiss:
         # Left alone, it scans a flat index once for each query of a batch, unless there are hundreds.
         faiss.cvar.distance_compute_blas_threshold = _QUERIES_WORTH_A_PRODUCT * service.index.parts.dimension
     if stdio:

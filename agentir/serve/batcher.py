@@ -21,14 +21,16 @@ class Batcher:
     """It never waits for a batch to fill, so a lone request is not delayed."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._jobs = size, queue.SimpleQueue[_Job]()
+        self._size = size
+        self._jobs = queue.SimpleQueue[_Job]()
         threading.Thread(target=self._serve, name="agentir-batcher", daemon=True).start()
 
     async def map(self, work: Work, option: Hashable, items: Sequence[Any]) -> list[Any]:
         """`work(option, items)`. A long list goes in one batch at a time, so that others get their turns."""
         results = []
         for start in range(0, len(items), self._size):
-            self._jobs.put(job := _Job(work, option, items[start : start + self._size], Future()))
+            job = _Job(work, option, items[start : start + self._size], Future())
+            self._jobs.put(job)
             results += await asyncio.wrap_future(job.future)
         return results
 

@@ -28,17 +28,22 @@ def is_loopback(host: str | None) -> bool:
 
 class Guard:
     def __init__(self, app: ASGIApp, config: ServeSettings, token: str) -> None:
-        self._app, self._config, self._token, self._in_flight = app, config, token, 0
+        self._app = app
+        self._config = config
+        self._token = token
+        self._in_flight = 0
         self._too_large = refusal(413, f"The body is over the limit of {config.body_bytes:,} bytes (serve.body_bytes).")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if refused := self._check(scope, Headers(scope=scope)):
+        refused = self._check(scope, Headers(scope=scope))
+        if refused:
             return await refused(scope, receive, send)
         if scope["method"] != "POST":
             return await self._app(scope, receive, send)
-        if (body := await self._read(receive)) is None:
+        body = await self._read(receive)
+        if body is None:
             return await self._too_large(scope, receive, send)
         if self._in_flight >= self._config.queue:
             return await refusal(503, "The queue is full (serve.queue). Try again.", {"Retry-After": "1"})(

@@ -39,7 +39,8 @@ Workspace = Annotated[Text, Field(description="A workspace that `pull` filled. D
 
 
 def mcp_server(service: Service) -> MCPServer:
-    server, config = MCPServer("agentir", version=metadata.version("agentir"), log_level=None), service.config
+    server = MCPServer("agentir", version=metadata.version("agentir"), log_level=None)
+    config = service.config
 
     @server.tool(annotations=_READ_ONLY, structured_output=False)
     async def search(
@@ -61,10 +62,11 @@ def mcp_server(service: Service) -> MCPServer:
     @server.tool(annotations=_READ_ONLY, structured_output=False)
     def get_document(docid: Annotated[Id, Field(description="A docid from a search.")]) -> str:
         """Read a whole document. Returns null if there is none with this docid."""
-        if not (found := service.document(service.index.source_id(docid) or docid)):
+        found = service.document(service.index.source_id(docid) or docid)
+        if not found:
             return "null"
         limit = config.agent.document_characters
-        text = found.text[:limit] + " [...]" * (len(found.text) > limit)
+        text = found.text if len(found.text) <= limit else f"{found.text[:limit]} [...]"
         return json.dumps({"docid": docid, "title": found.title, "text": text}, ensure_ascii=False)
 
     if config.serve.files:
@@ -73,7 +75,8 @@ def mcp_server(service: Service) -> MCPServer:
 
 
 def _add_file_tools(server: MCPServer, service: Service) -> None:
-    folders, config = _Folders(service), service.config
+    folders = _Folders(service)
+    config = service.config
 
     def call(tool: Any, workspace: str, **arguments: Any) -> str:
         try:
@@ -114,7 +117,9 @@ class _Folders:
     """The corpus as files, written on first use, and the workspaces that were pulled into last."""
 
     def __init__(self, service: Service) -> None:
-        self._index, self._lock, self._workspaces = service.index, threading.Lock(), dict[str, Folder]()
+        self._index = service.index
+        self._lock = threading.Lock()
+        self._workspaces: dict[str, Folder] = {}
         self._temporary = tempfile.TemporaryDirectory(prefix="agentir-")
 
     def get(self, name: str) -> Folder:
@@ -132,7 +137,8 @@ class _Folders:
 
     @cached_property
     def _corpus(self) -> Folder:
-        (folder := self._new_folder()).add(self._index.whole_documents())
+        folder = self._new_folder()
+        folder.add(self._index.whole_documents())
         return folder
 
     def _new_folder(self) -> Folder:

@@ -18,7 +18,8 @@ _PAGE_POLICY = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inlin
 
 
 def search_routes(service: Service) -> APIRouter:
-    router, config = APIRouter(), service.config
+    router = APIRouter()
+    config = service.config
     page = (resources.files("agentir.serve") / "page.html").read_text(encoding="utf-8")
 
     def checked(k: int, field: str) -> int:
@@ -55,7 +56,8 @@ def search_routes(service: Service) -> APIRouter:
     @router.get("/documents/{document_id:path}")
     def document(document_id: str) -> dict[str, Any]:
         """A document, or a passage of one."""
-        if not (found := service.document(document_id)):
+        found = service.document(document_id)
+        if not found:
             raise HTTPException(404, f"No document has the id '{document_id[:200]}'.")
         return {name: getattr(found, name) for name in ("id", "title", "text", "metadata", "parent")}
 
@@ -71,7 +73,8 @@ def search_routes(service: Service) -> APIRouter:
 
 
 def embedding_routes(service: Service) -> APIRouter:
-    router, dimension = APIRouter(prefix="/v1"), service.index.parts.dimension
+    router = APIRouter(prefix="/v1")
+    dimension = service.index.parts.dimension
 
     @router.post("/embeddings")
     async def embeddings(body: EmbeddingsBody) -> dict[str, Any]:

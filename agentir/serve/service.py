@@ -57,9 +57,11 @@ class Service:
 
     def document(self, document_id: str) -> Document | None:
         """A passage or a whole document."""
-        if rows := self.index.id_rows.get(document_id):
+        rows = self.index.id_rows.get(document_id)
+        if rows:
             return self.index.documents[rows[0]]
-        return self.index.whole_document(rows[0]) if (rows := self.index.source_rows.get(document_id)) else None
+        rows = self.index.source_rows.get(document_id)
+        return self.index.whole_document(rows[0]) if rows else None
 
     def snippet(self, hit: Hit) -> str:
         return self._tokens.head(hit.text, self.config.agent.snippet_tokens)
@@ -101,7 +103,8 @@ class Service:
         self, path: Path, requests: Sequence[SearchRequest], results: Sequence[list[Hit]], episode: str
     ) -> None:
         """Searches with no episode of their own are joined by their question."""
-        now, lines = datetime.now(UTC).isoformat(timespec="seconds"), []
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        lines = []
         for request, hits in zip(requests, results, strict=True):
             key = episode or (value_digest(request.question)[:16] if request.question else uuid.uuid4().hex)
             shown = [{"id": hit.id, "title": hit.title, "score": hit.score} for hit in hits]

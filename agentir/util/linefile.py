@@ -20,7 +20,8 @@ class LineFile(Sequence[T]):
     """JSON lines, read by number. The file is held open, so it can still be read after it is replaced."""
 
     def __init__(self, path: Path, kind: type[T], offsets: Any = None) -> None:
-        self._file, self._lock = path.open("rb", buffering=0), threading.Lock()
+        self._file = path.open("rb", buffering=0)
+        self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
         self._decoder = msgspec.json.Decoder(kind)
         self.offsets = _line_starts(path) if offsets is None else offsets

@@ -51,7 +51,8 @@ def check_output_folder(path: Path, kind: Kind) -> None:
         return
     if not path.is_dir():
         raise AgentIRError(f"{path} is a file. Give --out a folder.")
-    if other := next((other for other in _NAMES if is_folder_of(path, other)), None):
+    other = next((other for other in _NAMES if is_folder_of(path, other)), None)
+    if other:
         raise AgentIRError(f"{path} already holds an agentir {other}. Choose another --out.")
     for entry in path.iterdir():
         if re.fullmatch(_NAMES[kind], entry.name, re.IGNORECASE) and not (

@@ -35,7 +35,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Give an empty folder that takes the place of `path` only once the block has finished."""
-    draft, previous = path.with_name(f".{path.name}.draft"), path.with_name(f".{path.name}.previous")
+    draft = path.with_name(f".{path.name}.draft")
+    previous = path.with_name(f".{path.name}.previous")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:

@@ -47,7 +47,8 @@ class Folder:
                 (self.root / name).parent.mkdir(exist_ok=True)
             text = f"{document.title}\n\n{document.text}".strip()
             (self.root / name).write_bytes(f"{text}\n".encode(errors="replace"))
-            self.ids[name], self.paths[document.id] = document.id, name
+            self.ids[name] = document.id
+            self.paths[document.id] = name
             self._taken.add(name.casefold())
         return len(self.ids) - before
 

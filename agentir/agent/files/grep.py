@@ -18,7 +18,8 @@ _LINE_BYTES = 400  # of a longer line, the part around its first match is shown
 
 class _Matches:
     def __init__(self, config: ShellSettings) -> None:
-        self._config, self._size = config, 0
+        self._config = config
+        self._size = 0
         self.lines: list[tuple[str, int, str]] = []
 
     def add(self, name: str, number: int, line: bytes, column: int) -> bool:
@@ -28,7 +29,9 @@ class _Matches:
         self._size += len(name.encode(errors="replace")) + min(len(line), _LINE_BYTES) + 16
         if self.lines and (self._size > self._config.output_bytes or len(self.lines) >= self._config.output_lines):
             return False
-        self.lines.append((name, number, "…" * bool(start) + shown + "…" * (start + _LINE_BYTES < len(line))))
+        before = "…" if start else ""
+        after = "…" if start + _LINE_BYTES < len(line) else ""
+        self.lines.append((name, number, before + shown + after))
         return True
 
 
@@ -37,14 +40,18 @@ def grep(folder: Folder, pattern: str, path: str, ignore_case: bool, config: She
     pattern = pattern.encode(errors="replace").decode()
     if not pattern or "\0" in pattern or len(pattern) > _LONGEST_PATTERN:
         raise ToolError(f"'pattern' must be a regular expression of up to {_LONGEST_PATTERN:,} characters.")
-    search, matches = _ripgrep if shutil.which("rg") else _re2, _Matches(config)
+    search = _ripgrep if shutil.which("rg") else _re2
+    matches = _Matches(config)
     stopped_by = search(folder.root, folder.locate(path), pattern, ignore_case, matches, config.seconds)
     lines = [f"{name}:{number}:{text}" for name, number, text in sorted(matches.lines)]
-    return "\n".join(lines + [f"[Stopped at {stopped_by}. Narrow the search.]"] * bool(stopped_by)) or "[No matches.]"
+    if stopped_by:
+        lines.append(f"[Stopped at {stopped_by}. Narrow the search.]")
+    return "\n".join(lines) or "[No matches.]"
 
 
 def _ripgrep(root: Path, target: Path, pattern: str, ignore_case: bool, matches: _Matches, seconds: float) -> str:
-    pending, complaints = bytearray(), list[str]()
+    pending = bytearray()
+    complaints: list[str] = []
 
     def take(data: bytes) -> bool:
         pending.extend(data)
@@ -75,7 +82,9 @@ def _re2(root: Path, target: Path, pattern: str, ignore_case: bool, matches: _Ma
     import re2
 
     options = re2.Options()
-    options.case_sensitive, options.log_errors, options.never_nl = not ignore_case, False, True
+    options.case_sensitive = not ignore_case
+    options.log_errors = False
+    options.never_nl = True
     try:
         compiled = re2.compile(f"(?m){pattern}".encode(), options)
     except re2.error as error:
@@ -89,18 +98,20 @@ def _re2(root: Path, target: Path, pattern: str, ignore_case: bool, matches: _Ma
         with open_text(file) as stored:
             data = stored.read(MAX_RECORD_CHARACTERS).encode()
         for number, line in enumerate(data.split(b"\n"), 1) if b"\0" not in data and compiled.search(data) else ():
-            if (found := compiled.search(line)) and not matches.add(
-                file.relative_to(root).as_posix(), number, line, found.start()
-            ):
+            found = compiled.search(line)
+            if found and not matches.add(file.relative_to(root).as_posix(), number, line, found.start()):
                 return "the limit on output"
     return ""
 
 
 def read_lines(folder: Folder, path: str, offset: int, limit: int, config: ShellSettings) -> str:
     """Numbered lines from `offset`, counting from 1. A very long line counts as several."""
-    if not (file := folder.locate(path)).is_file():
+    file = folder.locate(path)
+    if not file.is_file():
         raise ToolError(f"'{path[:200]}' is a folder. Give a file.")
-    shown, size, longest = list[str](), 0, max(1, config.output_bytes // 4)
+    shown: list[str] = []
+    size = 0
+    longest = max(1, config.output_bytes // 4)
     try:
         with open_text(file) as text:
             lines = enumerate(iter(lambda: text.readline(longest), ""), 1)

@@ -24,8 +24,10 @@ _TELLING_LINE, _MOST_LOOSE_LINES = 40, 200
 
 def observe(folder: Folder, tool: str, arguments: dict[str, Any], output: str, reasoning: str) -> Step:
     """Also reads the calls of other harnesses, whose tools take a `pattern`, a `command` or a path."""
-    pattern, command = scalar(arguments.get("pattern")), scalar(arguments.get("command"))
-    path, output = scalar(arguments.get("path") or arguments.get("file_path")), _NOTICE.sub("", output)
+    pattern = scalar(arguments.get("pattern"))
+    command = scalar(arguments.get("command"))
+    path = scalar(arguments.get("path") or arguments.get("file_path"))
+    output = _NOTICE.sub("", output)
     if not (pattern or command):
         text = _LINE_NUMBER.sub("", output).strip()
         opened: tuple[Hit, ...] = (Hit(found, text=text),) if text and (found := _id_of(folder, path)) else ()
@@ -54,10 +56,12 @@ def _surfaced(folder: Folder, output: str, given: list[str]) -> tuple[Hit, ...]:
     """Each document with its shortest snippet, which is what localization scores. A bare path has none."""
     snippets: dict[str, list[str]] = {}
     spans: dict[str, list[str]] = {}
-    texts, loose = {key: folder.text(key) for key in given[:20]}, []
+    texts = {key: folder.text(key) for key in given[:20]}
+    loose = []
     for line in filter(str.strip, output.splitlines()):
         bare = _LINE_NUMBER.sub("", line).strip()
-        if found := _path_and_text(folder, line):
+        found = _path_and_text(folder, line)
+        if found:
             snippets.setdefault(found[0], []).append(found[1])
         elif owner := next((key for key, text in texts.items() if bare and bare in text), None):
             spans.setdefault(owner, []).append(bare)
@@ -73,7 +77,8 @@ def _surfaced(folder: Folder, output: str, given: list[str]) -> tuple[Hit, ...]:
 
 def _path_and_text(folder: Folder, line: str) -> tuple[str, str] | None:
     for separator in _AFTER_PATH.finditer(line, 0, _PATH_CHARACTERS):
-        if found := _id_of(folder, line[: separator.start()]):
+        found = _id_of(folder, line[: separator.start()])
+        if found:
             text = _LINE_NUMBER.sub("", line[separator.end() :]).strip(" …")
             return found, "" if text.isdigit() else text  # a count of matches shows nothing of the text
     return None
@@ -97,7 +102,8 @@ def _shell_words(command: str) -> list[str]:
 
 def _patterns(words: list[str]) -> Iterator[str]:
     """What the command's greps look for, leaving out those that only filter things away."""
-    wanted, previous = False, ""
+    wanted = False
+    previous = ""
     for word in words:
         if PurePosixPath(word).name in _SEARCHERS and not wanted:
             wanted = True

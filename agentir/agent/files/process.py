@@ -27,16 +27,14 @@ def run_limited(
     """`take` gets the output, and returns False when it has had enough. `over_limit` is asked about the process id."""
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT} | options
     with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0, start_new_session=True, **options) as process:
-        finished, reasons = threading.Event(), list[str]()
+        finished = threading.Event()
+        reasons: list[str] = []
 
         def watch() -> None:
             deadline = time.monotonic() + seconds
             while not finished.wait(_POLL_SECONDS):
-                if (
-                    reason := f"the limit of {seconds:g} seconds"
-                    if time.monotonic() > deadline
-                    else over_limit(process.pid)
-                ):
+                reason = f"the limit of {seconds:g} seconds" if time.monotonic() > deadline else over_limit(process.pid)
+                if reason:
                     reasons.append(reason)
                     return _kill(process)
 

@@ -32,8 +32,10 @@ _FLOOD = 1000  # a command that prints this many times what is kept is stopped
 class Shell:
     def __init__(self, config: ShellSettings) -> None:
         """Refuses if no sandbox can start, unless `config.unsandboxed` allows going without."""
-        self._config, self._bwrap = config, shutil.which("bwrap")
-        if not (problem := self._try() if self._bwrap else "bubblewrap is not installed"):
+        self._config = config
+        self._bwrap = shutil.which("bwrap")
+        problem = self._try() if self._bwrap else "bubblewrap is not installed"
+        if not problem:
             return
         if not (config.unsandboxed and shutil.which("bash")):
             raise AgentIRError(
@@ -47,7 +49,9 @@ class Shell:
         """The end of what the command printed, and how it ended if that was not well."""
         if "\0" in command or len(command) > _LONGEST_COMMAND:
             raise ToolError(f"A command may have up to {_LONGEST_COMMAND:,} characters, and no NUL.")
-        config, tail, total = self._config, bytearray(), 0
+        config = self._config
+        tail = bytearray()
+        total = 0
 
         def take(data: bytes) -> bool:
             nonlocal total
@@ -70,8 +74,10 @@ class Shell:
         )
         lines = tail.decode(errors="replace").splitlines()
         kept = lines[total > len(tail) and len(lines) > 1 :][-config.output_lines :]
-        before = ["[Earlier output was cut.]"] * (total > len(tail) or len(kept) < len(lines))
-        after = [f"[Stopped at {stopped_by}.]"] if stopped_by else [f"[Exit code {code}.]"] * bool(code)
+        before = ["[Earlier output was cut.]"] if total > len(tail) or len(kept) < len(lines) else []
+        after = [f"[Exit code {code}.]"] if code else []
+        if stopped_by:
+            after = [f"[Stopped at {stopped_by}.]"]
         return "\n".join([*before, *kept, *after]) or "[No output.]"
 
     def _try(self) -> str:
@@ -88,7 +94,8 @@ class Shell:
         arguments = [self._bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
         for path in _SYSTEM:
             arguments += ["--ro-bind-try", path, path]
-        if ripgrep := shutil.which("rg"):
+        ripgrep = shutil.which("rg")
+        if ripgrep:
             arguments += ["--ro-bind", str(Path(ripgrep).resolve()), f"{_TOOLS}/rg"]
         arguments += ["--ro-bind", str(corpus), CORPUS, "--bind", str(scratch), "/tmp", "--chdir", CORPUS]
         return [*arguments, "--proc", "/proc", "--dev", "/dev", "--remount-ro", "/dev", "--remount-ro", "/", "--"]
@@ -102,9 +109,12 @@ class Shell:
 
     def _over_limit(self, pid: int, scratch: Path) -> str:
         """`ulimit` holds for one process or file at a time, and root is exempt from its count of processes."""
-        config, memory, stored = self._config, 0, 0
+        config = self._config
+        memory = 0
+        stored = 0
         with suppress(psutil.Error):
-            if len(processes := psutil.Process(pid).children(recursive=True)) > config.processes:
+            processes = psutil.Process(pid).children(recursive=True)
+            if len(processes) > config.processes:
                 return f"the limit of {config.processes} processes"
             for process in processes:
                 with suppress(psutil.Error):

@@ -13,12 +13,14 @@ def matches(row: dict[str, Any]) -> bool:
 
 def read(row: dict[str, Any], transcript: Transcript) -> None:
     transcript.describe(row)
-    if isinstance(metadata := row.get("metadata"), dict):
+    metadata = row.get("metadata")
+    if isinstance(metadata, dict):
         transcript.agent = scalar(metadata.get("model")).rstrip("/").rpartition("/")[2]
     if row.get("status", "completed") != "completed":
         transcript.correct = False
     for item in objects(row["result"], "result"):
-        kind, output = keyword(item.get("type"), _TYPES, "result type"), item.get("output")
+        kind = keyword(item.get("type"), _TYPES, "result type")
+        output = item.get("output")
         if kind == "reasoning":
             transcript.think(text_of(output))
         elif kind == "user":

@@ -17,7 +17,8 @@ _ROLES = {
 
 
 def read_message(message: dict[str, Any], transcript: Transcript) -> None:
-    role, content = message.get("role"), message.get("content")
+    role = message.get("role")
+    content = message.get("content")
     if role not in ("assistant", "tool", "user"):
         role = _ROLES[keyword(role, _ROLES, "role")]
     if role == "tool":
@@ -49,7 +50,8 @@ def read_turn(role: str, text: str, transcript: Transcript) -> None:
 
 def _read_assistant(message: dict[str, Any], content: Any, transcript: Transcript) -> None:
     transcript.end_turn()
-    if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    if reasoning:
         transcript.think(text_of(reasoning))
     if content:
         read_turn("assistant", text_of(content), transcript)

@@ -18,7 +18,11 @@ def is_text(head: str) -> bool:
 
 def split(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """An episode ends at the next system prompt, or once its answer is followed by more text."""
-    start, episode, role, has_output, answered = 0, list[str](), "", False, False
+    start = 0
+    episode: list[str] = []
+    role = ""
+    has_output = False
+    answered = False
     for number, line in lines:
         turn = _ROLE.findall(line)
         is_prompt = not role and not turn and _PROMPT_LINE.match(line)
@@ -28,7 +32,9 @@ def split(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
             restarts = bool((is_prompt and has_output) or (answered and line.strip()))
         if restarts:
             yield start, "".join(episode)
-            episode, has_output, answered = [], False, False
+            episode = []
+            has_output = False
+            answered = False
         role = turn[-1] if turn else role
         if not episode and (not line.strip() or not (role or is_prompt or "<" in line)):
             continue

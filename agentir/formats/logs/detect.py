@@ -90,7 +90,8 @@ def _json_episodes(read: Callable[[], Iterable[tuple[int, Any]]]) -> Iterator[Fo
     sizes: Counter[_GroupKey | None] = Counter()
     groups: dict[_GroupKey, tuple[int, list[dict[str, Any]]]] = {}
     for line, record in _records(read()):
-        if (key := _group_key(record)) is None:
+        key = _group_key(record)
+        if key is None:
             yield line, _read_row(record)
             continue
         sizes = sizes or Counter(_group_key(other) for _, other in _records(read()))
@@ -126,7 +127,8 @@ def _unwrap(record: Any) -> list[Any]:
 def _read_row(record: Any) -> Transcript | Trajectory | AgentIRError:
     if type(record) is not dict:
         return record if isinstance(record, AgentIRError) else AgentIRError(_UNKNOWN)
-    if type(tag := record.get("format")) is str and tag.startswith("agentir."):
+    tag = record.get("format")
+    if type(tag) is str and tag.startswith("agentir."):
         try:
             return convert_stored(record, Trajectory)
         except AgentIRError as error:
@@ -140,6 +142,7 @@ def _read_row(record: Any) -> Transcript | Trajectory | AgentIRError:
 def _group_key(record: Any) -> _GroupKey | None:
     if type(record) is dict and "messages" not in record:
         for group_format in GROUP_FORMATS:
-            if (name := group_format.group_key(record)) is not None:
+            name = group_format.group_key(record)
+            if name is not None:
                 return group_format, name
     return None

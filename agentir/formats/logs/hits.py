@@ -111,7 +111,8 @@ def _plain_hits(text: str) -> tuple[Hit, ...] | None:
 
 def _collect(item: dict[str, Any], fields: dict[str, Any]) -> None:
     for key, value in item.items():
-        if field := _FIELD_OF.get(key):
+        field = _FIELD_OF.get(key)
+        if field:
             # `docid` beats a plain `id`, which may be a rank or a row number.
             if key == "docid" or fields.get(field) is None:
                 fields[field] = value
@@ -143,7 +144,8 @@ def list_in(value: Any) -> list[Any] | None:
 def _hits_in_text(text: str) -> tuple[Hit, ...]:
     if text.startswith(("[", "(", "Doc", "1. [")) or _MAY_START_A_HIT.search(text):
         for pattern in _HIT_STARTS:
-            if starts := list(pattern.finditer(text)):
+            starts = list(pattern.finditer(text))
+            if starts:
                 ends = [start.start() for start in starts[1:]] + [len(text)]
                 return tuple(_hit_at(start, text[start.end() : end]) for start, end in zip(starts, ends, strict=True))
     text = text.strip()
@@ -152,7 +154,9 @@ def _hits_in_text(text: str) -> tuple[Hit, ...]:
 
 def _hit_at(start: re.Match[str], text: str) -> Hit:
     found = start.groupdict()
-    title, text = found.get("title") or found.get("bare") or "", text.strip()
+    title = found.get("title") or found.get("bare") or ""
+    text = text.strip()
     if found.get("quote"):
-        title, text = title.replace('""', '"'), text.removesuffix('"').replace('""', '"')
+        title = title.replace('""', '"')
+        text = text.removesuffix('"').replace('""', '"')
     return Hit(found.get("id"), None, title, text, found.get("url") or "")

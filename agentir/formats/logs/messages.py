@@ -32,7 +32,8 @@ def read(row: dict[str, Any], transcript: Transcript) -> None:
             value = parse_literal(row[key]) if type(row[key]) is str else row[key]
             return read_messages(objects(value, key), transcript)
     for key in next(pair for pair in _HALVES if any(isinstance(row.get(key), list) for key in pair)):
-        if isinstance(value := row.get(key), str):
+        value = row.get(key)
+        if isinstance(value, str):
             chat.read_turn("user" if key in ("prompt", "input") else "assistant", value, transcript)
         elif value is not None:
             read_messages(objects(value, key), transcript)

@@ -8,7 +8,8 @@ from agentir.formats.logs.transcript import Transcript, scalar
 
 
 def read_span(kind: str, name: str, attributes: dict[str, Any], transcript: Transcript) -> None:
-    given, output = attributes.get("input.value"), attributes.get("output.value")
+    given = attributes.get("input.value")
+    output = attributes.get("output.value")
     if kind == "LLM":
         _read_llm(attributes, transcript)
     elif kind == "TOOL":
@@ -36,7 +37,8 @@ def _read_llm(attributes: dict[str, Any], transcript: Transcript) -> None:
 
 
 def _parts(message: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if content := scalar(message.get("message.content")):
+    content = scalar(message.get("message.content"))
+    if content:
         yield "text", content
     for part in _items(message, "message.contents"):
         yield scalar(part.get("message_content.type")), scalar(part.get("message_content.text"))

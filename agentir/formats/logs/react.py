@@ -21,13 +21,16 @@ def is_text(head: str) -> bool:
 
 def split(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """An episode starts at a question, or where the step numbers start again."""
-    start, episode, has_action = 0, list[str](), False
+    start = 0
+    episode: list[str] = []
+    has_action = False
     for number, line in lines:
         lowered = line[:12].lower()
         if lowered.startswith("question:") or (lowered.startswith("thought 1:") and has_action):
             if episode:
                 yield start, "".join(episode)
-            episode, has_action = [], False
+            episode = []
+            has_action = False
         if episode or _LABEL.match(line):
             start = start if episode else number
             has_action = has_action or lowered.startswith("action")
@@ -59,7 +62,8 @@ def read_text(text: str, transcript: Transcript) -> None:
 
 
 def read_observation(text: str, transcript: Transcript) -> None:
-    if verdict := _VERDICT.match(text):
+    verdict = _VERDICT.match(text)
+    if verdict:
         transcript.correct = not verdict[1]
     else:
         transcript.result(text)

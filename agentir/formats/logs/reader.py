@@ -90,7 +90,8 @@ class LogReader:
             if isinstance(episode, AgentIRError):
                 problem = f"{path}:{line}: {episode}"
                 self._skip(problem)
-                unreadable, first_problem = unreadable + 1, first_problem or problem
+                unreadable += 1
+                first_problem = first_problem or problem
                 if unreadable >= _GIVE_UP_AFTER and not readable:
                     break
                 continue
@@ -138,7 +139,8 @@ def _refuse_if_mostly_unreadable(name: str, readable: int, unreadable: int, prob
 
 
 def write_trajectories(path: Path, trajectories: Iterable[Trajectory]) -> None:
-    encoder, remaining = msgspec.json.Encoder(), iter(trajectories)
+    encoder = msgspec.json.Encoder()
+    remaining = iter(trajectories)
     with atomic_file(path) as file:
         while batch := list(islice(remaining, 16)):
             file.write(encoder.encode_lines(batch))

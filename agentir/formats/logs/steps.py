@@ -48,7 +48,8 @@ def _steps(call: Call, config: ReadSettings) -> list[Step]:
     arguments = named_arguments(call.arguments)
     role = _role_by_name(call.name)
     if _is_search(call, role, arguments, config):
-        if type(query := arguments.get(config.query_argument or "query")) is str:  # nearly every call
+        query = arguments.get(config.query_argument or "query")
+        if type(query) is str:  # nearly every call
             return [Step(query.strip(), call.reasoning, parse_hits(call.output), (), call.name)]
         queries = _queries(arguments, config.query_argument) or [""]
         hits = hits_per_query(call.output, queries)
@@ -90,7 +91,8 @@ def named_arguments(arguments: Any) -> dict[str, Any]:
         arguments = parse_literal(arguments)
     if type(arguments) is not dict:
         return {"input": arguments} if isinstance(arguments, list) else {}
-    if isinstance(named := arguments.get("kwargs"), dict):
+    named = arguments.get("kwargs")
+    if isinstance(named, dict):
         return named or {"input": arguments.get("args")}
     return arguments
 

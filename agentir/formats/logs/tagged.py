@@ -29,13 +29,15 @@ _MAX_JSON5_CHARACTERS = 5_000  # the JSON5 parser is pure Python, and slow
 
 def read_tagged(text: str, transcript: Transcript) -> None:
     """Read in one pass. A tag that is never closed ends at the next opening tag."""
-    position, opened = 0, ""
+    position = 0
+    opened = ""
     for tag in _ANY_TAG.finditer(text):
         closes = bool(opened) and tag[0] == _TAGS[opened][0]
         if not closes and tag[0] not in _TAGS:
             continue
         _read_span(text[position : tag.start()], opened, closes, transcript)
-        position, opened = tag.end(), "" if closes else tag[0]
+        position = tag.end()
+        opened = "" if closes else tag[0]
     _read_span(text[position:], opened, False, transcript)
 
 
@@ -64,11 +66,13 @@ def _read_prose(text: str, transcript: Transcript) -> None:
     """Think tags often lack their partner, so text before a closing tag or after an opening one is reasoning."""
     if "think>" not in text:
         return transcript.say(text)
-    position, inside = 0, False
+    position = 0
+    inside = False
     for tag in _THINK_BLOCK.finditer(text):
         closing = tag[0] == "</think>"
         (transcript.think if inside or closing else transcript.say)(text[position : tag.start()])
-        position, inside = tag.end(), not closing
+        position = tag.end()
+        inside = not closing
     (transcript.think if inside else transcript.say)(text[position:])
 
 

@@ -49,7 +49,8 @@ class Transcript:
         self.agent = scalar(get("agent") or get("model"))
         self.question = scalar(get("question") or get("query"))
         self.answer = scalar(get("prediction") or get("pred_ans"))
-        if expected := get("answer") or get("answers") or get("golden_answers"):
+        expected = get("answer") or get("answers") or get("golden_answers")
+        if expected:
             self.expected_answers = tuple(strings_in(expected))
         verdict = get("correct", get("is_correct", get("gpt4o_output", get("reward"))))
         if isinstance(verdict, int | float):
@@ -68,14 +69,16 @@ class Transcript:
 
     def think(self, text: str) -> None:
         """Private reasoning. A turn's last block is the one that counts."""
-        if text := text.strip():
+        text = text.strip()
+        if text:
             if self._turn_has_calls or self._is_stale:
                 self._forget()
             self._thought = text
 
     def say(self, text: str) -> None:
         """Visible text. It stands in for the reasoning of a turn that has none."""
-        if text := text.strip():
+        text = text.strip()
+        if text:
             if self._turn_has_calls or self._is_stale:
                 self._forget()
             self._speech.append(text)
@@ -98,7 +101,9 @@ class Transcript:
         last = self.calls[-1] if self.calls and self._turn_has_calls else None
         wraps = last and not last.is_retrieval and isinstance(query, str) and _passes(last.arguments, query)
         call = last if last and wraps else self.call("retriever", query)
-        call.arguments, call.output, call.is_retrieval = query, documents, True
+        call.arguments = query
+        call.output = documents
+        call.is_retrieval = True
 
     def result(self, output: Any, call_id: Any = None) -> None:
         """Join a result to its call by id, or else by order within the latest turn."""
@@ -108,7 +113,8 @@ class Transcript:
             call = oldest if oldest.output is None else None
         if call is not None:
             call.output = output
-        self._thought, self._speech = "", []
+        self._thought = ""
+        self._speech = []
         self._turn_has_calls = True
 
     def end_turn(self) -> None:
@@ -117,7 +123,10 @@ class Transcript:
             self._forget()
 
     def _forget(self) -> None:
-        self._thought, self._speech, self._turn_has_calls, self._is_stale = "", [], False, False
+        self._thought = ""
+        self._speech = []
+        self._turn_has_calls = False
+        self._is_stale = False
         self.waiting.clear()
 
     @property
