@@ -255,7 +255,7 @@ class SynthSettings(Section):
 class TrainSettings(Section):
     tune_encoder: bool | None = None
     learn_documents: bool = True
-    new_evidence_margin: float = Field(default=0.08, ge=0, le=1)
+    new_evidence_margin: float = Field(default=0.05, ge=0, le=1)
     towers: Literal["query", "both"] = "query"
     epochs: Count = 2
     learning_rate: Positive = 5e-5

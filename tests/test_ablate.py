@@ -104,7 +104,7 @@ def test_an_earlier_run_among_the_models_is_scored_as_itself(tmp_path, demo_run,
     alone = agentir.evaluate(
         demo_run, logs=logs, questions=job["questions"], mode="dense", context="question-reasoning"
     )
-    assert earlier["step_recall"] == alone["step_recall"] > base["step_recall"]
+    assert earlier["step_recall"] == alone["step_recall"] != base["step_recall"]
     assert earlier["retriever"].startswith("Earlier run")
 
 

@@ -295,7 +295,7 @@ def test_two_runs_compare_on_shared_questions(tmp_path, cli, play, server):
     play(questions=many(4), out="second")
     result = cli("compare", tmp_path / "first", tmp_path / "second", "--json").json
     assert (result["questions"], result["left_out"]) == (4, 1)
-    assert result["metrics"]["recall"] == {"first": 0, "second": 0.5, "gain": 0.5, "gain_interval": [0.5, 0.5]}
+    assert result["metrics"]["recall"] == {"first": 0, "second": 0.5, "gain": 0.5, "gain_interval": [-1, 1]}
     assert "+100.0" in cli("compare", tmp_path / "first", tmp_path / "second").out
 
 

@@ -104,9 +104,8 @@ def test_shell_episode_becomes_training_rows(tmp_path, play, index):
         call("bash", "Now this.", command="cat doc_d2.txt"),
     ]
     assert play("shell", *steps, call("read", path="doc_d3.txt"), reply("Exact Answer: tower"))["recall"] == 1
-    agentir.synthesize(
-        logs=tmp_path / "shell", questions=tmp_path / "q.jsonl", index=index, out=tmp_path / "rows.jsonl"
-    )
+    inputs = {"logs": tmp_path / "shell", "questions": tmp_path / "q.jsonl", "index": index}
+    agentir.synthesize(**inputs, out=tmp_path / "rows.jsonl", synth={"aim": "step"})
     rows = [
         (row.request.reasoning, row.request.query, row.positives) for row in RowSource(str(tmp_path / "rows.jsonl"))
     ]

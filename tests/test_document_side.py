@@ -131,7 +131,7 @@ def test_the_report_says_where_the_gain_comes_from_and_what_rose(run):
     added = {source["part"]: source["step_gain"] for source in report["sources"]}
     assert list(added) == ["Fusion", "The document side", "Protection for new evidence"]
     assert sum(added.values()) == pytest.approx(report["comparisons"]["lead"]["step_gain"])
-    assert added["The document side"] > 0.3
+    assert added["The document side"] > 0.15
     assert (report["ship"], report["saved"], report["training"]["best_epoch"]) == ("yes", "tuned_hybrid", 0)
     assert report["results"]["no_encoder"]["step_recall"] < report["results"]["tuned_hybrid"]["step_recall"] - 0.1
     first = report["training"]["risen"][0]

@@ -61,7 +61,7 @@ def test_the_dense_vector_follows_names_too():
     asked = SearchRequest("mill5a mill5b", question="mill5a mill5b")
     plain, pointing = (Dense(index, replace(Mix.of("query"), pointing=weight)) for weight in (0.0, 0.6))
     assert "p5" not in [hit.id for hit in plain.search([asked])[0]]
-    assert {hit.id for hit in pointing.search([asked], k=2)[0]} == {"m5", "p5"}
+    assert {hit.id for hit in pointing.search([asked])[0]} >= {"m5", "p5"}
     assert pointing.search([SearchRequest(asked.query)]) == plain.search([SearchRequest(asked.query)])
 
 

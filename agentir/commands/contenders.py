@@ -65,7 +65,8 @@ class Contenders:
         return [*self._rivals(), *trained, *self._variants(trained[-1])]
 
     def _rivals(self) -> Iterator[Contender]:
-        index, encoder = self._base.index, self._base.encoder
+        index = self._base.index
+        encoder = self._base.encoder
         if self._chat.config.search.remote or self._chat.config.search.extras:
             yield self._configured()
         validated = self._training.choices
@@ -98,7 +99,7 @@ class Contenders:
 
     def _trained(self) -> Iterator[Contender]:
         recipe = self.learned.recipe
-        learned_nothing = self._training.choices["retriever"].chosen.startswith(("untrained", "bare"))
+        learned_nothing = self._training.choices["retriever"].chosen.startswith("untrained")
         label = self._untrained if learned_nothing and not self._training.best_epoch else "Tuned"
         given = _describe_mix(recipe.mix)
         if recipe.mix != UNTRAINED.mix:

@@ -84,12 +84,15 @@ def configured(index: Index, chat: ChatModels, config: Config) -> Environment:
 def retrieving(
     index: Index, retriever_for: Callable[[Question], Retriever], name: str, identity: Any, config: Config
 ) -> Environment:
-    agent, tokens = config.agent, TokenCounter(config.agent.tokenizer)
+    agent = config.agent
+    tokens = TokenCounter(config.agent.tokenizer)
 
     def equip(question: Question, scratch: Path) -> EpisodeTools:
-        retriever, visible = retriever_for(question), result_limit(level_of(config.agent), config.levels)
+        retriever = retriever_for(question)
+        visible = result_limit(level_of(config.agent), config.levels)
         if agent.tools == "pull":
-            pull = PullTool(retriever, index, workspace := Folder(scratch), agent.pull_documents)
+            workspace = Folder(scratch)
+            pull = PullTool(retriever, index, workspace, agent.pull_documents)
             return EpisodeTools(
                 [pull, *(tool(workspace, config.shell, visible) for tool in (grep_tool, read_tool))], workspace
             )
@@ -105,7 +108,8 @@ def retrieving(
 def corpus_files(source: Path) -> Iterator[Folder]:
     """A folder of files as it is. An index, a run, a table or a BEIR folder is written out for the while."""
     if source.is_dir() and not _holds_stored_corpus(source):
-        if not (folder := Folder(source)).ids:
+        folder = Folder(source)
+        if not folder.ids:
             raise AgentIRError(f"{source} holds no files. Give a folder of text files, a corpus or an index.")
         yield folder
         return

@@ -83,7 +83,8 @@ def _choose(reader: LogReader, wanted: str | None) -> tuple[Trajectory, dict[str
             by_id = trajectory
         if str(number) == wanted:
             by_number = trajectory
-    if (chosen := by_id or by_number) is None:
+    chosen = by_id or by_number
+    if chosen is None:
         raise AgentIRError(f"There is no episode '{wanted}'. Give an id, or a number from 1 to {number}.")
     return chosen, dict(episodes_flagged)
 

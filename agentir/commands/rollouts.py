@@ -114,7 +114,8 @@ class LiveRun:
         return marked, verdicts.count(None)
 
     def _score(self, rollout: Rollout) -> QuestionScore:
-        question, segment = rollout.question, self._config.eval.segment_characters
+        question = rollout.question
+        segment = self._config.eval.segment_characters
         score = score_episode(question, rollout.trajectory, self._environment.documents, segment)
         is_ranked = rollout.ranking is not None and question.gold_ids
         ndcg = binary_ndcg(rollout.ranking or [], question.gold_ids, question.id) if is_ranked else None

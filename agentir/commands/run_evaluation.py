@@ -77,7 +77,8 @@ def _results(listed: Mapping[str, Contender], scored: Mapping[str, Scored]) -> d
 
 
 def _paired(scored: Mapping[str, Scored], name: str, rival: str) -> dict[str, Any]:
-    ours, theirs = scored[name], scored[rival]
+    ours = scored[name]
+    theirs = scored[rival]
     agents = {agent: ours.subset(own).gain_over(theirs.subset(own)) for agent, own in by_agent(ours.episodes).items()}
     return {"of": name, "over": rival, **ours.gain_over(theirs), "agents": agents}
 

@@ -56,7 +56,8 @@ def judge(prompter: Prompter, question: Question, response: str) -> bool | None:
 
 def stated_confidence(response: str) -> float:
     """From 0 to 1. An agent that states none is taken to be sure, as in BrowseComp-Plus."""
-    if not (stated := _CONFIDENCE.findall(response)):
+    stated = _CONFIDENCE.findall(response)
+    if not stated:
         return 1.0
     number, percent_sign = stated[-1]
     is_fraction = not percent_sign and "." in number and float(number) <= 1

@@ -108,7 +108,8 @@ def compare_scores(first: Sequence[QuestionScore], second: Sequence[QuestionScor
     metrics = {}
     for name, field in _MEANS.items():
         values = [(a.id, getattr(a, field), getattr(b, field)) for a, b in pairs]
-        if known := [(key, float(a), float(b)) for key, a, b in values if a is not None and b is not None]:
+        known = [(key, float(a), float(b)) for key, a, b in values if a is not None and b is not None]
+        if known:
             ids, before, after = zip(*known, strict=True)
             gains = [b - a for a, b in zip(before, after, strict=True)]
             interval = reported_interval(gains, ids, seed, paired=True)

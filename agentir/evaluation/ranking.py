@@ -34,7 +34,8 @@ def score_ranking(
 def _rank_documents(retriever: Retriever, requests: Sequence[SearchRequest], wanted: int) -> list[list[str]]:
     """Search deeper wherever passages of the same documents fill the list."""
     rankings: list[list[str]] = [[] for _ in requests]
-    pending, depth = list(range(len(requests))), wanted
+    pending = list(range(len(requests)))
+    depth = wanted
     while pending:
         results = search_all(retriever, [requests[position] for position in pending], depth, "Searching")
         short = []
@@ -42,5 +43,6 @@ def _rank_documents(retriever: Retriever, requests: Sequence[SearchRequest], wan
             rankings[position] = list(dict.fromkeys(hit.source_id for hit in hits if hit.source_id))[:wanted]
             if len(hits) == depth and len(rankings[position]) < wanted:
                 short.append(position)
-        pending, depth = short, depth * 4
+        pending = short
+        depth = depth * 4
     return rankings

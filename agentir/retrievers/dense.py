@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from agentir.encoders.base import TextEncoder
 from agentir.index.index import Index, Ranking
@@ -38,6 +39,10 @@ class Dense:
             self.index.hits(*ranking.without(self.index.rows_of(request.exclude), k))
             for request, ranking in zip(requests, rankings, strict=True)
         ]
+
+    def without_pointing(self) -> "Dense":
+        """For the fusion, whose second pass follows names itself."""
+        return Dense(self.index, replace(self.mix, pointing=0.0), encoder=self.encoder, side=self.side)
 
     def encode(self, requests: Sequence[SearchRequest]) -> np.ndarray:
         return request_vectors(self.index, self.encoder, requests, self.mix)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from agentir.encoders.card import Fusion, FusionWeights
 from agentir.errors import AgentIRError
@@ -13,7 +12,6 @@ from agentir.records import Hit, SearchRequest
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.candidates import OWN_SIGNAL, Candidates, gatherers, visible
 from agentir.retrievers.checks import check_requests
-from agentir.retrievers.dense import Dense
 from agentir.retrievers.document_side import DocumentSide
 from agentir.retrievers.hybrid import Hybrid
 from agentir.settings import BM25_WEIGHT
@@ -35,9 +33,7 @@ class Fused:
         _check_scorers(fusion, scorers)
         self.index = fixed.index
         self._fixed = fixed
-        # The second pass follows names itself, so the vector need not.
-        unpointed = replace(fixed.dense.mix, pointing=0.0)
-        self.dense = Dense(self.index, unpointed, encoder=fixed.dense.encoder, side=fixed.dense.side)
+        self.dense = fixed.dense.without_pointing()
         self._bm25 = bm25
         self._fusion = fusion
         self._scorers = scorers

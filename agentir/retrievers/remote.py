@@ -68,7 +68,8 @@ class Remote:
             post.add_unredirected_header("Authorization", f"Bearer {self._key}")
         try:
             with urllib.request.urlopen(post, timeout=_TIMEOUT_SECONDS) as response:
-                if (found := list_in(parse_json(response.read(_MAX_RESPONSE_BYTES).decode()))) is not None:
+                found = list_in(parse_json(response.read(_MAX_RESPONSE_BYTES).decode()))
+                if found is not None:
                     return found
                 cause = "its answer holds no list of hits"
         except (OSError, HTTPException, ValueError) as error:

@@ -93,15 +93,18 @@ class _Reading:
 
     def picked_up(self, row: int) -> float:
         """A document that the log does not show may have come back at any step, so it counts from the first."""
-        lexicon, shown_at = self._index.lexicon, self._first_shown.get(row, 0)
+        lexicon = self._index.lexicon
+        shown_at = self._first_shown.get(row, 0)
         terms = dict.fromkeys(lexicon.analyze(self._index.documents[row].content))
         return sum(lexicon.idf(term) for term in terms if self._first_written.get(term, -1) > shown_at)
 
     def signals(self, row: int, picked_up: float) -> Signals:
-        document, lexicon = self._index.documents[row], self._index.lexicon
+        document = self._index.documents[row]
+        lexicon = self._index.lexicon
         name = document.title.partition(" (")[0]
         rarity = min(sum(map(lexicon.idf, lexicon.analyze(name))) / self.rare_idf, 1)
-        phrase, content = f" {normalize(name)} ", f" {normalize(document.content)} "
+        phrase = f" {normalize(name)} "
+        content = f" {normalize(document.content)} "
         return Signals(
             shown=1 / self._ranks[row] if row in self._ranks else 0,
             opened=row in self._opened,

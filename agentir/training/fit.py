@@ -1,6 +1,6 @@
 """From labelled searches to a retriever: choose a recipe, and tune the encoder if that helps."""
 
-from statistics import fmean
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentir.context import InputCounts
@@ -19,8 +19,9 @@ from agentir.training.data_size import ENOUGH_QUESTIONS, was_asked_to_tune
 from agentir.training.options import FitOptions
 from agentir.training.risen import risen_documents
 from agentir.training.rows import SplitRows
-from agentir.training.searches import Validation, training_searches
-from agentir.training.selection import Selection
+from agentir.training.searches import TrainingSearch, Validation, training_searches
+from agentir.training.selection.recipe import Selection, for_tuned_encoder, select, variants
+from agentir.training.selection.trial import Trial
 from agentir.training.summary import Choice, FitSummary
 from agentir.training.validation import EncoderRun, Validator
 from agentir.util.progress import log
@@ -41,13 +42,15 @@ def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: 
             "Every labelled search had already been shown all its evidence, so there is nothing to learn."
         )
     log.info("Choosing a recipe by cross-validation on %d questions.", len(rows.questions))
-    selection = Selection(index, encoder, searches, options)
-    retriever = Tuned(index, encoder, selection.winner, selection.dense_context, scorers=options.scorers)
+    trial = Trial(index, encoder, searches, options)
+    selection = select(trial)
+    retriever = Tuned(index, encoder, selection.winner, selection.inputs.dense.best, scorers=options.scorers)
     held_rows = rows.validation()
 
     if tunes:
-        run, tuned = _tuned(retriever, rows, held_rows, selection, options)
-        retriever = tuned if _keeps_tuning(retriever, tuned, rows, selection, options) else retriever
+        run, tuned = _tune_encoder(rows, held_rows, selection, trial)
+        if _keeps_tuning(retriever, tuned, training_searches(held_rows, index, rows.question_of, options.seed), trial):
+            retriever = tuned
     else:
         untuned = Validator(encoder, index, held_rows, retriever.context, options.k, both_towers=False)(0)
         run = EncoderRun(sum(1 for _ in rows.training()), 0.0, [untuned], 0, InputCounts())
@@ -55,7 +58,7 @@ def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: 
     learned = retriever.learned
     side = attach(retriever.index, learned.documents)
     dense = Dense(retriever.index, learned.recipe.mix, encoder=retriever.encoder, side=side)
-    choices = selection.choices
+    choices = trial.choices
     fusion = choices.get("fusion", Choice("fixed", {}))
     summary = FitSummary(
         towers=options.train.towers,
@@ -75,7 +78,7 @@ def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: 
         mix=learned.recipe.mix.with_question,
         risen=risen_documents(dense, searches) if side else [],
     )
-    return Fitted(retriever, summary, selection.variants() if options.with_variants else {})
+    return Fitted(retriever, summary, variants(selection, trial) if options.with_variants else {})
 
 
 def _tunes_encoder(rows: SplitRows, encoder: TextEncoder, settings: TrainSettings) -> bool:
@@ -87,38 +90,40 @@ def _tunes_encoder(rows: SplitRows, encoder: TextEncoder, settings: TrainSetting
     return False
 
 
-def _tuned(
-    base: Tuned, rows: SplitRows, held_rows: list[Example], selection: Selection, options: FitOptions
+def _tune_encoder(
+    rows: SplitRows, held_rows: list[Example], selection: Selection, trial: Trial
 ) -> tuple[EncoderRun, Tuned]:
     from agentir.encoders.local import LocalEncoder
     from agentir.training.trainer import fine_tune
 
-    assert isinstance(base.encoder, LocalEncoder)
-    encoder = base.encoder.trainable_copy()
-    contexts = selection.dense_contexts[::-1]
-    run = fine_tune(encoder, base.index, rows.training(), held_rows, contexts, options)
-    index = base.index
+    assert isinstance(trial.encoder, LocalEncoder)
+    options = trial.options
+    encoder = trial.encoder.trainable_copy()
+    fullest_first = list(selection.inputs.dense.recalls)[::-1]
+    run = fine_tune(encoder, trial.index, rows.training(), held_rows, fullest_first, options)
+    index = trial.index
     reencodes = options.train.towers == "both"
     if reencodes:
         index = index.encoded_with(encoder, options.checkpoints and options.checkpoints / "index")
-    return run, Tuned(index, encoder, selection.refitted(index, encoder), contexts[0], reencodes, options.scorers)
+    learned = for_tuned_encoder(selection, Trial(index, encoder, trial.searches, options), fullest_first[0])
+    return run, Tuned(index, encoder, learned, fullest_first[0], reencodes, options.scorers)
 
 
-def _keeps_tuning(base: Tuned, tuned: Tuned, rows: SplitRows, selection: Selection, options: FitOptions) -> bool:
+def _keeps_tuning(base: Tuned, tuned: Tuned, held_out: Sequence[TrainingSearch], trial: Trial) -> bool:
     """The two are compared without their document sides, which have seen the held-out questions.
 
-    Tuning that was asked for stands unless it loses by more than a standard error. Other tuning must win.
+    Tuning that was asked for stands unless it loses by more than a standard error. Other tuning must score higher.
     """
-    searches = training_searches(rows.validation(), base.index, rows.question_of, options.seed)
-    if not searches:
-        return was_asked_to_tune(options.train)
-    validation = Validation(searches, base.index, options.k)
+    was_asked = was_asked_to_tune(trial.options.train)
+    if not held_out:
+        return was_asked
+    validation = Validation(held_out, base.index, trial.options.k)
     recalls = {
         name: validation.of(Dense(each.index, each.learned.recipe.mix, encoder=each.encoder))
         for name, each in {"tuned": tuned, "untuned": base}.items()
     }
     chosen, means = validation.choose(recalls)
-    if not was_asked_to_tune(options.train) and fmean(recalls["tuned"]) <= fmean(recalls["untuned"]):
+    if not was_asked and means["tuned"] <= means["untuned"]:
         chosen = "untuned"
-    selection.choices["encoder"] = Choice(chosen, means)
+    trial.choices["encoder"] = Choice(chosen, means)
     return chosen == "tuned"

@@ -19,8 +19,6 @@ from agentir.training.optimizer import minimize
 from agentir.training.searches import Labels, TrainingSearch, Validation, padded
 from agentir.util.progress import progress_bar
 
-FEWEST_SEARCHES = 20
-
 _PULL_TO_FIXED = 10.0
 _STEPS = 40
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 from torch import Tensor
 
 from agentir.encoders.base import TextEncoder, normalized
@@ -25,7 +24,7 @@ def fit_mix(
     index: Index, encoder: TextEncoder, searches: Sequence[TrainingSearch], joint: Context | None, loss: Loss
 ) -> Mix:
     """`joint` is a context that reads the question and the query together, where there is one."""
-    unasked = [search._replace(request=replace(search.request, question="")) for search in searches]
+    unasked = [search.without_question() for search in searches]
     without_question = _fit_weights(index, encoder, unasked, ["query", STEP], loss)
     asked = [search for search in searches if search.request.question.strip()]
     parts = ["query", STEP, QUESTION_ALONE, *([joint] if joint else [])]

@@ -39,6 +39,9 @@ class TrainingSearch(NamedTuple):
     def missing(self) -> frozenset[str]:
         return self.evidence - self.request.exclude
 
+    def without_question(self) -> "TrainingSearch":
+        return self._replace(request=replace(self.request, question=""))
+
 
 def training_searches(
     examples: Iterable[Example], index: Index, question_of: Callable[[Trajectory], str], seed: int

@@ -49,7 +49,9 @@ class Validator:
 
     def __call__(self, epoch: int) -> Score:
         rankings = iter(self._search_corpus(_DEPTH) if self._pool is None else self._search_pool(self._pool))
-        recalls, gains, step_recalls = [], [], []
+        recalls = []
+        gains = []
+        step_recalls = []
         for episode in by_episode(self._examples):
             labelled = (key for example in episode for key in (*example.positives, *example.relevant))
             evidence = set(self._sources(self._index.rows_of(labelled)))

@@ -38,11 +38,12 @@ class TimeEstimator:
     def training(self, requests: Sequence[SearchRequest], context: str, epochs: int, passages: int) -> float:
         """`passages` is how many each row encodes. If there are any, the corpus is then encoded again."""
         one_pass = self.searching(requests, context) + len(requests) * passages * self._per_document
-        return one_pass * epochs * _TRAINING_PASSES + self.indexing() * bool(passages)
+        return one_pass * epochs * _TRAINING_PASSES + (self.indexing() if passages else 0)
 
 
 def _seconds_each(items: Sequence[T], work: Callable[[list[T]], object]) -> float:
-    if not (sample := random.Random(0).sample(items, min(_SAMPLE, len(items)))):
+    sample = random.Random(0).sample(items, min(_SAMPLE, len(items)))
+    if not sample:
         return 0.0
     started = time.perf_counter()
     work(sample)

@@ -45,7 +45,8 @@ def is_live(config: Config) -> bool:
 
 def cells_of(config: Config) -> list[Cell]:
     """An axis that the grid leaves out has the one value that the other settings give."""
-    grid, live = config.grid, is_live(config)
+    grid = config.grid
+    live = is_live(config)
     if not live and (grid.tools or grid.level):
         raise AgentIRError("grid.tools and grid.level need live agents. Set grid.score=live, and give --llm.")
     axes: list[list[Any]] = [
@@ -84,7 +85,8 @@ def describe(cell: Cell, cells: list[Cell]) -> tuple[str, str]:
     names = {"bm25": "BM25", "dense": training, "hybrid": f"{training} hybrid", None: "No retriever"}
     details = []
     for axis in ("model", "labels", "oracle", "seed", "tools", "level"):
-        if (value := getattr(cell, axis)) is not None and len({getattr(other, axis) for other in cells} - {None}) > 1:
+        value = getattr(cell, axis)
+        if value is not None and len({getattr(other, axis) for other in cells} - {None}) > 1:
             details.append(
                 {"model": Path(str(value)).name, "level": value, "tools": value}.get(axis, f"{axis} {value}")
             )

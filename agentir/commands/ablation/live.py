@@ -41,7 +41,8 @@ def play(runner: GridRunner, cell: Cell, questions: list[Question], chat: ChatMo
     if cell.retriever:
         source, config = runner.searchable(cell)
     else:
-        source, config = runner.index(None).stored.path, cell.settings(runner.config)
+        source = runner.index(None).stored.path
+        config = cell.settings(runner.config)
     with open_environment(source, chat, config) as environment:
         run = LiveRun(environment, chat, config)
         folder = out / "live" / run.setup_key

@@ -1,0 +1,1 @@
+"""Chooses a recipe by cross-validated step recall, one decision to a file."""
