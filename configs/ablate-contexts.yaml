@@ -4,5 +4,8 @@ grid:
   context: [query, reasoning, question, queries, history, documents, question-reasoning]
   trained: [false, true]
   retriever: [dense, bm25]
+synth:
+  aim: step  # the paper's labels
 train:
+  learn_documents: false  # only the encoder is tuned, as in the paper
   learn_fusion: false  # no cell is a hybrid

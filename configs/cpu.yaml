@@ -1,4 +1,5 @@
-# Recommended for a CPU. These are the defaults, written out to be edited. Give the inputs as flags.
+# Tunes the encoder on a CPU, however few questions there are. The values are the defaults, written out to be edited.
+# Give the inputs as flags.
 model: sentence-transformers/all-MiniLM-L6-v2
 encoder:
   precision: auto  # bf16 where the CPU has it; int8 indexes faster where it does not

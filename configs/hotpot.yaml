@@ -1,4 +1,4 @@
-# The run behind docs/results.md. Paths are relative to the working directory.
+# One of the runs behind docs/results.md. Paths are relative to the working directory.
 logs: hotpot/logs.train.jsonl
 corpus: hotpot/corpus.jsonl
 questions: hotpot/questions.train.jsonl

@@ -9,9 +9,11 @@ encoder:
   document_tokens: 4096
   precision: fp16
 synth:
+  aim: step
   positives: 1
   correct_only: true
 train:
+  learn_documents: false
   towers: both
   lora_rank: 16
   lora_alpha: 64
