@@ -113,7 +113,7 @@ def input_key(request: SearchRequest, template: str) -> int:
     """Equal for requests that render alike, and much cheaper than rendering them."""
     template = _without_missing_parts(template, request)
     fields = template_fields(template)
-    values = [request.history if field in EARLIER_FIELDS else getattr(request, field) for field in fields]
+    values = [repr(request.history) if field in EARLIER_FIELDS else getattr(request, field) for field in fields]
     return hash((template, *values))
 
 

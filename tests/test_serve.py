@@ -15,7 +15,7 @@ import numpy as np
 import openai
 import pytest
 import uvicorn
-from helpers import find_chromium, free_port, index_texts, read_log
+from helpers import find_chromium, free_port, index_texts, read_log, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
@@ -76,6 +76,17 @@ def test_search_takes_the_whole_request(http, demo_run):
     assert http.get(f"/documents/{expected[0]}").json()["id"] == expected[0]
     assert (http.get("/documents/none").status_code, http.get("/health").json()["documents"]) == (404, 200)
     assert "reasoning" in http.get("/openapi.json").json()["components"]["schemas"]["SearchBody"]["properties"]
+
+
+def test_search_and_mcp_take_a_filter(tmp_path, tiny_model):
+    corpus = write_jsonl(tmp_path / "c.jsonl", [{"id": key, "text": "salt", "tenant": key} for key in "ab"])
+    agentir.build_index(corpus, out=tmp_path / "index", model=tiny_model)
+    with serving(tmp_path / "index") as http:
+        (hit,) = http.post("/search", json={"query": "salt", "filter": {"tenant": "b"}}).json()["hits"]
+        refused = http.post("/search", json={"query": "salt", "filter": {"tenant": {"is": "b"}}})
+        _, (found,) = call_tools(f"{http.base_url}/mcp", ("search", {"query": "salt", "filter": {"tenant": "b"}}))
+    assert (hit["id"], hit["metadata"], refused.status_code) == ("b", {"tenant": "b"}, 422)
+    assert [(hit["docid"], hit["metadata"]) for hit in json.loads(found)] == [("b", {"tenant": "b"})]
 
 
 def test_both_retrieve_protocols(http):

@@ -3,11 +3,12 @@
 import shutil
 from pathlib import Path
 
+import desk
 import pytest
 from helpers import read_log, write_jsonl
 
 import agentir
-from agentir import SearchRequest
+from agentir import Hit, SearchRequest, Step
 from agentir.agent.files.folder import Folder
 from agentir.commands.ablation.runner import Scores
 from agentir.formats.rows import RowSource
@@ -60,6 +61,13 @@ def test_approximate_index_with_a_catalog_and_a_model_with_a_fusion(v1):
     assert retriever.dense.index.summary["faiss"] == "HNSW32"
     (hits,) = retriever.search([SearchRequest("river", question="Which salt river?")])
     assert [hit.id for hit in hits[:2]] == ["007", "b"]  # the first names the second
+
+
+def test_second_version_of_a_run_and_an_index_with_a_recipe():
+    retriever = agentir.load(Path(__file__).parent / "fixtures/v2/run", encoder=desk.WordEncoder())
+    later = desk.request(3, 99, history=(Step("topic3", hits=(Hit("a3"),)),))
+    first, second = ([hit.id for hit in hits] for hits in retriever.search([desk.request(3, 99), later], k=2))
+    assert (set(first), second[0], "a3" in second) == ({"a3", "p3"}, "p3", False)
 
 
 def test_files_request_log_and_scores(v1):

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
-
-from msgspec.structs import replace
+from typing import Literal, NamedTuple, cast
 
 from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, with_extras
 from agentir.commands.chat import ChatModels
@@ -14,11 +12,12 @@ from agentir.context import FULL_CONTEXT, describe_context
 from agentir.protocols import Retriever
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.dense import Dense
+from agentir.retrievers.fusion import Fused
 from agentir.retrievers.mix import Mix
 from agentir.retrievers.recipe import UNTRAINED, Learned, Recipe
 from agentir.retrievers.remote import Remote
 from agentir.retrievers.tuned import VARIANTS, assemble
-from agentir.settings import Context, Mode
+from agentir.settings import Context, SearchSettings
 from agentir.training.summary import FitSummary
 
 BASELINE = "untrained_query"
@@ -50,9 +49,10 @@ class Contenders:
         self._has_questions = has_questions
         self._index, self._config = open_folder(run, Config(encoder=chat.config.encoder))
         self.learned = load_learned(self._index, self._config)
+        self.tuned_the_encoder = training.best_epoch > 0
         self.context = self.learned.recipe.mix.fullest_context
         # Where the weights are the base model's, the vectors that it has already made are used again.
-        self.encoder = load_query_encoder(self._index, self._config) if training.best_epoch else base.encoder
+        self.encoder = load_query_encoder(self._index, self._config) if self.tuned_the_encoder else base.encoder
         self._untrained = "Starting model" if base.encoder.card else "Untrained"
 
     @property
@@ -75,17 +75,19 @@ class Contenders:
         for context in self._contexts(list(validated["context"].scores)):
             dense = Dense(index, context, encoder=encoder)
             yield Contender(_name("untrained", context), self._untrained, describe_context(context), dense)
+        label = f"{self._untrained} + BM25"
+        yield Contender("untrained_hybrid", label, _inputs(UNTRAINED), self._on_base(Learned(UNTRAINED)))
         best = Recipe(Mix.of(validated["context"].chosen), validated["bm25_context"].chosen)
-        for name, recipe in {"untrained_hybrid": UNTRAINED, "untrained_hybrid_chosen": best}.items():
-            if name == "untrained_hybrid" or recipe != UNTRAINED:
-                yield Contender(name, f"{self._untrained} + BM25", _inputs(recipe), self._on_base(Learned(recipe)))
+        if best != UNTRAINED:
+            yield Contender("untrained_hybrid_chosen", label, _inputs(best), self._on_base(Learned(best)))
         if encoder.card:
-            yield Contender("earlier_run", "The earlier run", "its own", self._on_base(Learned.load(encoder.name)))
+            earlier = Learned.load(encoder.name)
+            retriever = assemble(index, lambda: encoder, earlier, SearchSettings(mode=earlier.recipe.mode))
+            yield Contender("earlier_run", "The earlier run", "its own", retriever)
 
     def _contexts(self, validated: Sequence[Context]) -> list[Context]:
         usual = ["query", "reasoning", *([FULL_CONTEXT] if self._has_questions else [])]
-        contexts = dict.fromkeys([*usual, *validated])
-        return sorted(contexts, key=lambda context: len(describe_context(context)))
+        return list(dict.fromkeys([*usual, *validated]))
 
     def _configured(self) -> Contender:
         config = self._chat.config
@@ -100,53 +102,45 @@ class Contenders:
     def _trained(self) -> Iterator[Contender]:
         recipe = self.learned.recipe
         learned_nothing = self._training.choices["retriever"].chosen.startswith("untrained")
-        label = self._untrained if learned_nothing and not self._training.best_epoch else "Tuned"
-        given = _describe_mix(recipe.mix)
-        if recipe.mix != UNTRAINED.mix:
-            yield Contender(
-                "tuned_query", label, "query", self._saved("dense", self.learned.reading("query")), "trained"
-            )
-        yield Contender("tuned_dense", label, given, self._saved("dense", self.learned), "trained")
-        fusion = self._config.search.fusion
-        is_fused = recipe.fusion and (fusion == "learned" or (fusion == "auto" and recipe.fusion.chosen))
-        fixed = self._saved("hybrid", self.learned._replace(recipe=replace(recipe, fusion=None)), fusion="fixed")
-        if recipe.fusion:
+        label = self._untrained if learned_nothing and not self.tuned_the_encoder else "Tuned"
+        yield Contender("tuned_query", label, "query", self._dense(self.learned.reading("query")), "trained")
+        yield Contender("tuned_dense", label, _describe_mix(recipe.mix), self._dense(self.learned), "trained")
+        hybrid = self._saved(self.learned, mode="hybrid")
+        if isinstance(hybrid, Fused):
+            fixed = self._saved(self.learned, mode="hybrid", fusion="fixed")
             yield Contender("tuned_fixed", f"{label} + BM25", _inputs(recipe), fixed, "trained")
-        if is_fused:
-            fused = self._saved("hybrid", self.learned, fusion="learned")
-            yield Contender(
-                "tuned_hybrid", f"{label} + learned fusion", describe_context(recipe.fusion_context), fused, "trained"
-            )
+            given = describe_context(recipe.fusion_context)
+            yield Contender("tuned_hybrid", f"{label} + learned fusion", given, hybrid, "trained")
         else:
-            yield Contender("tuned_hybrid", f"{label} + BM25", _inputs(recipe), fixed, "trained")
+            yield Contender("tuned_hybrid", f"{label} + BM25", _inputs(recipe), hybrid, "trained")
 
     def _variants(self, hybrid: Contender) -> Iterator[Contender]:
+        recipe = self.learned.recipe
         for name, label in _VARIANT_LABELS.items():
             if (self._run / VARIANTS / name).is_dir():
-                learned = Learned.load(self._run / VARIANTS / name)
-                is_saved = learned.recipe == self.learned.recipe and self.encoder is self._base.encoder
-                retriever = (
-                    hybrid.retriever if is_saved and self._config.search.fusion == "auto" else self._on_base(learned)
-                )
+                variant = Learned.load(self._run / VARIANTS / name)
+                is_the_saved_one = variant.recipe == recipe and not self.tuned_the_encoder
+                retriever = hybrid.retriever if is_the_saved_one else self._on_base(variant)
                 yield Contender(name, label, hybrid.input, retriever, "variant")
-        recipe = self.learned.recipe
         given = _describe_mix(recipe.mix)
         if recipe.mix.pointing:
-            unpointed = self.learned._replace(recipe=replace(recipe, mix=replace(recipe.mix, pointing=0.0)))
-            yield Contender(
-                "dense_unpointed", "Dense, not following names", given, self._saved("dense", unpointed), "variant"
-            )
+            unpointed = self._dense(self.learned).without_pointing()
+            yield Contender("dense_unpointed", "Dense, not following names", given, unpointed, "variant")
         if self.learned.documents:
             yield Contender(
-                "dense_no_offsets", "Dense, with no offsets", given, self._saved("dense", Learned(recipe)), "variant"
+                "dense_no_offsets", "Dense, with no offsets", given, self._dense(Learned(recipe)), "variant"
             )
 
-    def _saved(self, mode: Mode, learned: Learned, fusion: str = "auto") -> Retriever:
-        search = self._config.search.changed({"mode": mode, "fusion": fusion})
-        return assemble(self._index, lambda: self.encoder, learned, search)
+    def _dense(self, learned: Learned) -> Dense:
+        return cast(Dense, self._saved(learned, mode="dense"))
+
+    def _saved(self, learned: Learned, **changes: str) -> Retriever:
+        return assemble(self._index, lambda: self.encoder, learned, self._config.search.changed(changes))
 
     def _on_base(self, learned: Learned) -> Retriever:
-        search = self._config.search.changed({"mode": "hybrid", "fusion": "auto"})
+        """As a hybrid, with the fusion that the run uses if this has one too."""
+        fusion = self._config.search.fusion if learned.recipe.fusion else "fixed"
+        search = self._config.search.changed({"mode": "hybrid", "fusion": fusion})
         return assemble(self._base.index, lambda: self._base.encoder, learned, search)
 
 

@@ -47,9 +47,7 @@ def evaluate_run(
             "tuning": _paired(scored, "tuned_dense", best_dense),
             "lead": _paired(scored, saved, best_rival),
         },
-        "sources": _sources(
-            scored, best_rival, is_tuned=listed["untrained_encoder"].retriever is not listed["tuned_hybrid"].retriever
-        ),
+        "sources": _sources(scored, best_rival, contenders.tuned_the_encoder),
         "removals": _removals(scored),
         "changes": {
             "from": best_rival,

@@ -10,14 +10,16 @@ K = TypeVar("K")
 RESAMPLES = 2000
 FEWEST_QUESTIONS = 5  # below this, resampling says nothing of the noise
 
+_DRAWN_TOGETHER = 100
+
 
 def bootstrap_interval(values: Sequence[float], questions: Sequence[str], seed: int = 0) -> tuple[float, float]:
     """The 95% interval of the mean of `values`. For a paired comparison, pass the differences."""
     sums, sizes = _by_question(values, questions)
     random = np.random.default_rng(seed)
     means = []
-    for count in np.diff(np.linspace(0, RESAMPLES, 1 + len(sums) // 500 + 1).astype(int)):  # in blocks, to bound memory
-        draws = random.integers(len(sums), size=(count, len(sums)))
+    for _ in range(RESAMPLES // _DRAWN_TOGETHER):
+        draws = random.integers(len(sums), size=(_DRAWN_TOGETHER, len(sums)))
         means.append(sums[draws].sum(axis=1) / sizes[draws].sum(axis=1))
     low, high = np.quantile(np.concatenate(means), [0.025, 0.975])
     return float(low), float(high)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from agentir.evaluation.intervals import reported_interval
 from agentir.evaluation.metrics import episode_recall, new_evidence_recall
@@ -26,6 +26,8 @@ class Gain(TypedDict):
 
 
 class Summary(TypedDict):
+    """Given a baseline, it has the fields of `Gain` too."""
+
     step_recall: float
     step_interval: list[float]
     recall: float
@@ -74,7 +76,7 @@ class Scored:
             episodes=len(self.episodes),
             questions=len({question_key(episode.trajectory) for episode in self.episodes}),
         )
-        return {**summary, **self.gain_over(baseline)} if baseline else summary  # type: ignore[typeddict-unknown-key]
+        return cast(Summary, {**summary, **self.gain_over(baseline)}) if baseline else summary
 
     def gain_over(self, baseline: "Scored") -> Gain:
         pairs = list(zip(self.scores, baseline.scores, strict=True))

@@ -26,6 +26,7 @@ from agentir.index.writing import write_copy, write_index
 from agentir.protocols import Encoder
 from agentir.records import Document, Hit, SearchRequest
 from agentir.settings import DEFAULT_MODEL, EncoderSettings, IndexSettings
+from agentir.util.outputs import is_folder_of
 from agentir.util.storage import StrPath
 
 
@@ -65,8 +66,9 @@ class Index:
 
     @classmethod
     def open(cls, folder: StrPath, *, encoder: Encoder | None = None) -> "Index":
-        """Open a saved index. One that was built with your own `encoder` needs it again."""
-        index = cls(StoredParts(Path(folder)))
+        """Open a saved index, or a run's. One that was built with your own `encoder` needs it again."""
+        path = Path(folder)
+        index = cls(StoredParts(path / "index" if is_folder_of(path, "run") else path))
         if encoder is not None:
             index._encoder = as_text_encoder(encoder)
             if not fits(index._encoder, index.parts.encoding):
