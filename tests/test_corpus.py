@@ -62,6 +62,13 @@ def test_each_way_of_saving_gives_the_same_documents(tmp_path, name, content):
     assert read(tmp_path, name, content) == EXPECTED
 
 
+@pytest.mark.parametrize("filler", [0, 20_000])
+def test_a_row_added_in_another_encoding_is_read(tmp_path, filler):
+    rows = "".join(f"{number},naïve\n" for number in range(1 + filler))
+    first, *_, last = read(tmp_path, "a.csv", f"id,text\n{rows}".encode() + "last,café\n".encode("cp1252"))
+    assert (first.text, last.text) == ("naïve", "café")
+
+
 def test_windows_1252_is_read_with_a_notice(tmp_path, caplog):
     read(tmp_path, "a.jsonl", JSONL.encode("cp1252"))
     assert "Windows-1252" in caplog.text

@@ -43,19 +43,18 @@ class TextFile:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines, each with any line ending turned into a newline."""
-        with self._open() as file:
-            yield from ((number, self.decode(line)) for number, line in self._numbered(file))
+        return ((number, self.decode(line).replace("\r\n", "\n")) for number, line in self.raw_lines())
 
     def raw_lines(self) -> Iterator[tuple[int, str | bytes]]:
         """Lines for a parser that reads UTF-8 itself, which is faster. `decode` those that it refuses."""
         with self._open() as file:
-            is_plain = not self._encoding.startswith(("utf-16", "utf-32")) and not _BARE_CR.search(
-                file.buffer.read(_BLOCK_BYTES)
-            )
+            is_wide = self._encoding.startswith(("utf-16", "utf-32"))
+            is_plain = not is_wide and not _BARE_CR.search(file.buffer.read(_BLOCK_BYTES))
             file.buffer.seek(0)
             yield from self._numbered(file.buffer if is_plain else file)
 
     def decode(self, line: str | bytes) -> str:
+        """Each line is decoded by itself, since rows are often added to a file by another program."""
         text = line if isinstance(line, str) else line.decode(_encoding_of(line), "replace")
         return text.removeprefix("\ufeff")  # `cat` keeps each file's BOM
 
@@ -87,7 +86,7 @@ class TextFile:
             sample = next((block for block in blocks if not block.isascii()), b"") + next(blocks, b"")
             if file.read(1):
                 sample = sample.rstrip(_HIGH_BYTES)  # which may be half a character
-        encoding = _encoding_of(sample) if sample else "utf-8"
+        encoding = _encoding_of(sample)
         if not encoding.startswith("utf"):
             log.warning("%s is not UTF-8; reading it as Windows-1252.", self.path)
         return encoding
@@ -115,6 +114,8 @@ class TextFile:
 
 def _encoding_of(data: bytes) -> str:
     """The BOM's encoding, or else the first that fits. A statistical detector takes some valid UTF-8 for 1252."""
+    if data.isascii():
+        return "utf-8"
     from bs4 import UnicodeDammit
 
     whole_units = data + b"\0" * (len(data) % 2)  # a sample of UTF-16 may end within one
