@@ -174,6 +174,14 @@ class Label(Struct, frozen=True):
         return Example(trajectory, self.step, self.positives, self.negatives, relevant, self.source, self.weight)
 
 
+class Choice(Struct, frozen=True):
+    """One decision of a fit, with each option's step recall on questions that it was not fitted to."""
+
+    chosen: str
+    scores: dict[str, float]
+    new_evidence: dict[str, float | None] = {}
+
+
 class Usage(Struct, frozen=True):
     calls: int = 0
     input_tokens: int = 0

@@ -1,6 +1,7 @@
 """Offsets and memory: what they find, and how they stand up to changes of the corpus."""
 
 import json
+import shutil
 
 import desk
 import numpy as np
@@ -139,6 +140,14 @@ def test_the_report_says_where_the_gain_comes_from_and_what_rose(run):
     page = (run / "report.md").read_text()
     assert all(text in page for text in ("Ship it.", "(saved)", "No encoder", "Untrained encoder", "only 36 training"))
     assert "rows.jsonl" in json.loads((run / "retriever.json").read_text())["request_text_in"]
+
+
+def test_a_run_is_updated_in_place(tmp_path, run):
+    copy = shutil.copytree(run, tmp_path / "run")
+    assert "p3" in ids(agentir.load(copy))
+    assert agentir.build_index(None, out=copy, delete="p3")["encoded"] == 0
+    assert "p3" not in ids(agentir.load(copy), k=100)
+    assert "p4" in ids(agentir.load(copy), desk.request(4, 99))
 
 
 def test_exported_vectors_search_as_dense_mode_does_and_the_index_is_unchanged(tmp_path, run):

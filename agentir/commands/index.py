@@ -16,6 +16,7 @@ from agentir.index.index import Index
 from agentir.index.stored import MANIFEST_FILE
 from agentir.records import Document
 from agentir.retrievers.document_side import attach
+from agentir.retrievers.tuned import RUN_FILE
 from agentir.util.outputs import check_output_file, check_output_folder
 from agentir.util.storage import atomic_file
 
@@ -24,6 +25,8 @@ _ROWS_PER_GROUP = 16_384
 
 def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[str] = ()) -> dict[str, Any]:
     """An update keeps the earlier build's settings, apart from those given. A new model brings its own prefixes."""
+    if (out / RUN_FILE).is_file():
+        out = open_folder(out, config)[0].stored.path
     check_output_folder(out, "index")
     if not (config.corpus or delete):
         raise AgentIRError("Give a corpus, or --delete to remove documents from an index.")

@@ -18,7 +18,7 @@ from agentir.index.index import Index
 from agentir.index.stored import StoredParts
 from agentir.index.writing import write_copy
 from agentir.protocols import Retriever, Scorer
-from agentir.records import Hit, SearchRequest
+from agentir.records import Choice, Hit, SearchRequest
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.document_side import attach
@@ -91,6 +91,7 @@ class Tuned:
     context: Context  # the one input to give the encoder where it is used without agentir
     reencoded: bool = False  # whether `index` was made with `encoder`, which is not yet saved anywhere
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
+    choices: Mapping[str, Choice] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Tuned({self.learned.recipe.mode}, {self.index})"

@@ -1,6 +1,7 @@
 """From labelled searches to a retriever: choose a recipe, and tune the encoder if that helps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from agentir.context import InputCounts
@@ -8,7 +9,7 @@ from agentir.encoders.base import TextEncoder
 from agentir.encoders.own import OwnEncoder
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
-from agentir.records import Example
+from agentir.records import Choice, Example
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.document_side import attach
 from agentir.retrievers.recipe import Learned
@@ -22,7 +23,7 @@ from agentir.training.rows import SplitRows
 from agentir.training.searches import TrainingSearch, Validation, training_searches
 from agentir.training.selection.recipe import Selection, for_tuned_encoder, select, variants
 from agentir.training.selection.trial import Trial
-from agentir.training.summary import Choice, FitSummary
+from agentir.training.summary import FitSummary
 from agentir.training.validation import EncoderRun, Validator
 from agentir.util.progress import log
 
@@ -55,30 +56,33 @@ def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: 
         untuned = Validator(encoder, index, held_rows, retriever.context, options.k, both_towers=False)(0)
         run = EncoderRun(sum(1 for _ in rows.training()), 0.0, [untuned], 0, InputCounts())
 
-    learned = retriever.learned
-    side = attach(retriever.index, learned.documents)
-    dense = Dense(retriever.index, learned.recipe.mix, encoder=retriever.encoder, side=side)
-    choices = trial.choices
-    fusion = choices.get("fusion", Choice("fixed", {}))
-    summary = FitSummary(
-        towers=options.train.towers,
+    retriever = replace(retriever, choices=trial.choices)
+    summary = _summary(retriever, run, trial, len(held_rows), len(rows.held))
+    return Fitted(retriever, summary, variants(selection, trial) if options.with_variants else {})
+
+
+def _summary(retriever: Tuned, run: EncoderRun, trial: Trial, held_rows: int, held_questions: int) -> FitSummary:
+    recipe, documents = retriever.learned
+    dense = Dense(retriever.index, recipe.mix, encoder=retriever.encoder, side=attach(retriever.index, documents))
+    fusion = trial.choices.get("fusion", Choice("fixed", {}))
+    return FitSummary(
+        towers=trial.options.train.towers,
         rows=run.rows,
         processes=processes.count(),
-        validation_rows=len(held_rows),
-        validation_questions=len(rows.held),
+        validation_rows=held_rows,
+        validation_questions=held_questions,
         negatives_per_query=run.negatives_per_query,
         validation=run.scores,
-        best_epoch=0 if retriever.encoder is encoder else run.best_epoch,
+        best_epoch=0 if retriever.encoder is trial.encoder else run.best_epoch,
         context=retriever.context,
-        context_scores=choices["context"].scores,
+        context_scores=trial.choices["context"].scores,
         inputs=run.inputs,
-        fusion=fusion.chosen if learned.recipe.fusion else "fixed",
+        fusion=fusion.chosen if recipe.fusion else "fixed",
         fusion_scores=fusion.scores,
-        choices=choices,
-        mix=learned.recipe.mix.with_question,
-        risen=risen_documents(dense, searches) if side else [],
+        choices=trial.choices,
+        mix=recipe.mix.with_question,
+        risen=risen_documents(dense, trial.searches) if documents else [],
     )
-    return Fitted(retriever, summary, variants(selection, trial) if options.with_variants else {})
 
 
 def _tunes_encoder(rows: SplitRows, encoder: TextEncoder, settings: TrainSettings) -> bool:

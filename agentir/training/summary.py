@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from agentir.context import InputCounts
+from agentir.records import Choice
 
 
 class Score(Struct, frozen=True):
@@ -12,14 +13,6 @@ class Score(Struct, frozen=True):
     recall: float
     gain: float  # breaks ties, which are common on few questions
     step_recall: float = 0.0
-
-
-class Choice(Struct, frozen=True):
-    """One decision, with each option's step recall on questions that it was not fitted to."""
-
-    chosen: str
-    scores: dict[str, float]
-    new_evidence: dict[str, float | None] = {}
 
 
 class RisenDocument(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from agentir.encoders.card import Fusion
+from agentir.records import Choice
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.candidates import visible
 from agentir.retrievers.dense import Dense
@@ -15,7 +16,6 @@ from agentir.training.fusion import FusionFit, FusionInputs
 from agentir.training.searches import Validation
 from agentir.training.selection.dense import DenseChoice
 from agentir.training.selection.trial import FEWEST_SEARCHES, Recalls, Trial
-from agentir.training.summary import Choice
 
 
 def choose_fusion(trial: Trial, dense: DenseChoice, bm25_context: Context) -> tuple[Fusion | None, Recalls]:

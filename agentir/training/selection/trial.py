@@ -5,6 +5,7 @@ from statistics import fmean
 
 from agentir.encoders.base import TextEncoder
 from agentir.index.index import Index
+from agentir.records import Choice
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.document_side import DocumentSide
 from agentir.retrievers.mix import Mix
@@ -12,7 +13,6 @@ from agentir.settings import Context
 from agentir.training.losses import EachAgainstNegatives
 from agentir.training.options import FitOptions
 from agentir.training.searches import TrainingSearch, Validation, sample_questions
-from agentir.training.summary import Choice
 
 Recalls = list[float]  # step recall, for each validation episode
 
