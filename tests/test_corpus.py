@@ -69,6 +69,16 @@ def test_a_row_added_in_another_encoding_is_read(tmp_path, filler):
     assert (first.text, last.text) == ("naïve", "café")
 
 
+def test_quotes_in_a_tsv_do_not_swallow_its_rows(tmp_path):
+    texts = ['"Heroes is a song', "plain text", 'A single of 12"', "last"]
+    documents = read(tmp_path, "a.tsv", "".join(f"{number}\t{text}\n" for number, text in enumerate(texts)))
+    assert [document.text for document in documents] == texts
+
+
+def test_a_title_of_nan_is_no_title(tmp_path):
+    assert read(tmp_path, "a.jsonl", '{"id": "a", "title": NaN, "text": "x"}\n') == [Document("a", "x")]
+
+
 def test_windows_1252_is_read_with_a_notice(tmp_path, caplog):
     read(tmp_path, "a.jsonl", JSONL.encode("cp1252"))
     assert "Windows-1252" in caplog.text

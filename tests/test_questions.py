@@ -77,6 +77,21 @@ def test_bad_questions_are_located(tmp_path, rows, message):
         read_questions(str(write_jsonl(tmp_path / "q.jsonl", rows)), corpus_ids={"abc"})
 
 
+def test_lists_in_a_csv_that_has_no_ids(tmp_path):
+    path = tmp_path / "q.csv"
+    path.write_text('question,answer,answers,gold_ids\nWho?,a; b,Bob; Robert,d1; d2;\nWhere?,,,"Paris, Texas; Lyon"\n')
+    assert read_questions(str(path)) == [
+        Question("Who?", "Who?", ("a; b", "Bob", "Robert"), ("d1", "d2")),
+        Question("Where?", "Where?", (), ("Paris, Texas", "Lyon")),
+    ]
+
+
+def test_judgements_with_a_header_are_not_taken_for_trec(tmp_path):
+    path = tmp_path / "qrels.tsv"
+    path.write_text("query_id\tdoc_id\trelevance\titeration\nq\t0\t1\t0\n")
+    assert read_qrels(str(path)) == {"q": {"0": 1}}
+
+
 def test_episode_joins_by_id_and_then_by_text():
     finder = QuestionFinder([QuestionSet([EXPECTED, Question("02", "Other?")])])
 

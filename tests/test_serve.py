@@ -141,6 +141,10 @@ def test_no_body_gives_a_server_error(http, fields):
         assert response.status_code in (200, 422)
 
 
+def test_a_batch_may_not_ask_for_too_many_hits(http):
+    assert "50,000 hits" in http.post("/retrieve", json={"queries": ["a"] * 51, "topk": 1000}).json()["detail"]
+
+
 def test_limits_on_the_body_and_the_host(http):
     as_json = {"Content-Type": "application/json"}
     assert http.post("/search", json={"query": "a" * 100_000}).status_code == 413

@@ -1,9 +1,10 @@
 """CSV and TSV files as spreadsheets and scripts save them."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentir.errors import AgentIRError
 from agentir.formats.fields import Row, field_name
@@ -13,14 +14,20 @@ _HEADER_SEARCH_LINES = 30
 _SEPARATORS = "\t,;|"
 
 
-def read_delimited(file: TextFile, columns: Sequence[Sequence[str]]) -> Iterator[Row]:
-    """Read rows under the first line that names one of each group in `columns`.
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
+def read_delimited(file: TextFile, columns: Sequence[Sequence[str]], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """Read rows under the first line that names one of each group in `columns`, but for the `optional` group.
 
     With no such line, a tab-separated file with one cell per group is read in that order.
     """
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
-    header_line, separator, names = _find_header(file, columns)
-    quoted = separator != "\t" or _is_well_quoted(file, header_line)
+    header_line, separator, names = _find_header(file, columns, optional)
+    quoted = separator != "\t" or _uses_quotes(file, header_line, len(names))
     for line, cells in _cells(file, header_line, separator, quoted):
         if not any(cell.strip() for cell in cells) or _names(cells) == names:
             continue
@@ -38,36 +45,48 @@ def _names(cells: Sequence[str]) -> list[str]:
     return [field_name(cell) for cell in cells]
 
 
-def _find_header(file: TextFile, columns: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
+def _find_header(file: TextFile, columns: Sequence[Sequence[str]], optional: Sequence[str]) -> _Header:
     lines = [(number, line) for number, line in islice(file.lines(), _HEADER_SEARCH_LINES) if line.strip()]
     if not lines:
-        return 0, ",", []
+        return _Header(0, ",", [])
+    required = [group for group in columns if group != optional]
+    header = _naming(columns, lines) or _headerless(columns, lines[0][1]) or _naming(required, lines)
+    if header is None:
+        wanted = " and ".join(f"one of {'/'.join(group)}" for group in required)
+        raise AgentIRError(f"{file.path}:{lines[0][0]}: no header row found. Add one that names {wanted}.")
+    repeated = next((name for name in header.names if name and header.names.count(name) > 1), None)
+    if repeated:
+        raise AgentIRError(f"{file.path}:{header.line}: two columns are named '{repeated}'. Rename one.")
+    return header
+
+
+def _naming(columns: Sequence[Sequence[str]], lines: Sequence[tuple[int, str]]) -> _Header | None:
     for number, line in lines:
         for separator in _SEPARATORS:
             names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
             if all(any(name in names for name in group) for group in columns):
-                repeated = next((name for name in names if name and names.count(name) > 1), None)
-                if repeated:
-                    raise AgentIRError(f"{file.path}:{number}: two columns are named '{repeated}'. Rename one.")
-                return number, separator, names
-    number, line = lines[0]
-    cells = line.strip().split("\t")
+                return _Header(number, separator, names)
+    return None
+
+
+def _headerless(columns: Sequence[Sequence[str]], first_line: str) -> _Header | None:
+    cells = first_line.strip().split("\t")
     # A line of single words with no digit is more likely a header with other names than data.
-    looks_like_data = " " not in cells[0].strip() and any(c.isdigit() or c == " " for c in line.strip())
-    if len(cells) == len(columns) and looks_like_data:
-        return 0, "\t", [group[0] for group in columns]
-    wanted = " and ".join(f"one of {'/'.join(group)}" for group in columns)
-    raise AgentIRError(f"{file.path}:{number}: no header row found. Add one that names {wanted}.")
+    looks_like_data = " " not in cells[0].strip() and any(c.isdigit() or c == " " for c in first_line.strip())
+    return _Header(0, "\t", [group[0] for group in columns]) if len(cells) == len(columns) and looks_like_data else None
 
 
-def _is_well_quoted(file: TextFile, header_line: int) -> bool:
-    """Many TSV files treat quotes as plain text. They give themselves away by breaking the CSV rules."""
+def _uses_quotes(file: TextFile, header_line: int, width: int) -> bool:
+    """Many TSV files treat quotes as plain text.
+
+    They give themselves away by breaking the CSV rules, or by a quote that would swallow lines which are whole rows.
+    """
     try:
-        for _ in _cells(file, header_line, "\t", quoted=True):
-            pass
+        rows = sum(any(cell.strip() for cell in cells) for _, cells in _cells(file, header_line, "\t", quoted=True))
     except AgentIRError:
         return False
-    return True
+    widths = Counter(line.count("\t") + 1 for number, line in file.lines() if number > header_line and line.strip())
+    return set(widths) != {width} or rows == widths[width]
 
 
 def _cells(file: TextFile, header_line: int, separator: str, quoted: bool) -> Iterator[tuple[int, list[str]]]:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -61,7 +62,7 @@ class Row:
 
     def find(self, names: Sequence[str]) -> str | None:
         """The first of `names` that this row gives a value for."""
-        return next((name for name in names if self.values.get(name) not in (None, "")), None)
+        return next((name for name in names if not _is_empty(self.values.get(name))), None)
 
     def missing(self, what: str, names: Sequence[str]) -> AgentIRError:
         found = ", ".join(list(self.values)[:12]) or "none"
@@ -88,7 +89,7 @@ class Row:
             return []
         value = self.values[name]
         if self.cells_are_text:
-            value = parse_literal(value) if value.startswith("[") else re.split(r"\s*[;,|]\s*", value)
+            value = parse_literal(value) if value.startswith("[") else split_cell(value, ";|,")
         if not isinstance(value, list):
             raise self.error(f'\'{name}\' is {_describe(value)}, not a list. Write it as ["a", "b"].')
         return value
@@ -108,6 +109,17 @@ class Row:
         if type(value) is int:
             return str(value)
         raise self.error(f"'{name}' holds {_describe(value)}, which is no id. Give a string or a whole number.")
+
+
+def split_cell(cell: str, separators: str) -> list[str]:
+    """Only the first of `separators` that the cell holds divides it, so `Paris, Texas; Lyon` has two items."""
+    separator = next((separator for separator in separators if separator in cell), separators[0])
+    return [item.strip() for item in cell.split(separator) if item.strip()]
+
+
+def _is_empty(value: Any) -> bool:
+    """pandas writes a missing value as NaN."""
+    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
 
 
 def strings_in(value: Any) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from agentir.errors import AgentIRError, suggest
-from agentir.formats.fields import Row, parse_literal, strings_in
+from agentir.formats.fields import Row, field_name, parse_literal, split_cell, strings_in
 from agentir.formats.tables import Table, name_of, read_table
 from agentir.formats.textfile import TextFile
 from agentir.records import Question
@@ -33,7 +33,7 @@ def read_questions(source: Table, qrels: str | None = None, corpus_ids: Containe
         qrels_files = qrels_files or [str(file) for file in _beir_splits(Path(source)).values()]
         source = _beir_queries(Path(source))
     questions: dict[str, Question] = {}
-    for row in read_table(source, (_ID, _TEXT)):
+    for row in read_table(source, (_ID, _TEXT), optional=_ID):
         question = _parse_question(row)
         if question.id in questions:
             raise row.error(f"the question id '{question.id}' is repeated. Give each question its own id.")
@@ -113,11 +113,15 @@ def _parse_question(row: Row) -> Question:
     text = row.text(_TEXT).strip()
     if not text:
         raise row.missing("question text", _TEXT)
-    answers = []
-    for value in (row.values.get(name) for name in _ANSWERS):
-        spelled_list = row.cells_are_text and value and value.startswith("[")
-        answers += strings_in((parse_literal(value) or value) if value and spelled_list else value)
+    answers = [answer for name in _ANSWERS if row.find([name]) for answer in _answers(row, name)]
     return Question(row.id(_ID) if row.find(_ID) else text, text, tuple(dict.fromkeys(answers)), row.ids(_GOLD))
+
+
+def _answers(row: Row, name: str) -> list[str]:
+    value = row.values[name]
+    if row.cells_are_text and value.startswith("["):
+        return strings_in(parse_literal(value) or value)
+    return split_cell(value, ";") if row.cells_are_text and name != "answer" else strings_in(value)
 
 
 def _check_known(row: Row, document_id: str, corpus_ids: Container[str] | None) -> None:
@@ -142,8 +146,9 @@ def _is_trec(source: str) -> bool:
     path = Path(source)
     if not path.is_file() or path.suffix.lower() == ".parquet":
         return False
-    lines = (line.split() for line in TextFile(path).head(4096).splitlines())
-    return any(len(cells) == 4 and cells[1].upper() in ("0", "Q0") for cells in lines)
+    lines = [line.split() for line in TextFile(path).head(4096).splitlines()]
+    has_header = any(field_name(cell) in _QREL_COLUMNS[1] for cells in lines if cells[:1] != ["#"] for cell in cells)
+    return not has_header and any(len(cells) == 4 and cells[1].upper() in ("0", "Q0") for cells in lines)
 
 
 def _trec_rows(source: str) -> Iterator[Row]:

@@ -21,8 +21,11 @@ TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 Table = StrPath | Iterable[Mapping[str, Any]]
 
 
-def read_table(source: Table, columns: Sequence[Sequence[str]]) -> Iterator[Row]:
-    """Read `source`. Each group in `columns` lists the spellings of one field that its rows must have."""
+def read_table(source: Table, columns: Sequence[Sequence[str]], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """Read `source`. Each group in `columns` lists the spellings of one field that its rows have.
+
+    A header may leave out the `optional` group.
+    """
     if not isinstance(source, str | os.PathLike):
         return _numbered(name_of(source), source)
     if str(source).startswith(HUB_PREFIX):
@@ -33,7 +36,7 @@ def read_table(source: Table, columns: Sequence[Sequence[str]]) -> Iterator[Row]
         return _read_parquet(file.path)
     if suffix in (".jsonl", ".ndjson", ".json") or file.head().lstrip().startswith(("{", "[")):
         return _read_json_rows(file, columns)
-    return read_delimited(file, columns)
+    return read_delimited(file, columns, optional)
 
 
 def name_of(source: object) -> str:

@@ -14,6 +14,7 @@ from agentir.util.text import replace_surrogates
 
 _EMBEDDING_MODELS: dict[str, Side] = {"agentir-query": "query", "agentir-document": "document"}
 _SEARCH_R1_TOPK = 3
+_MOST_HITS = 50_000
 _PAGE_POLICY = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 
 
@@ -43,6 +44,10 @@ def search_routes(service: Service) -> APIRouter:
             queries, _each(body.reasoning, queries, "reasoning"), _each(body.question, queries, "question"), strict=True
         )
         k = checked(body.topk or (config.eval.k if body.queries is None else _SEARCH_R1_TOPK), "topk")
+        if k * len(queries) > _MOST_HITS:
+            raise HTTPException(
+                422, f"topk: with these queries, that is over {_MOST_HITS:,} hits. Send fewer at a time."
+            )
         found = iter(await service.search([SearchRequest(*part) for part in parts if part[0].strip()], k))
         # A model in training often writes an empty query, which must not fail the rest of its batch.
         results = [next(found) if query.strip() else [] for query in queries]
