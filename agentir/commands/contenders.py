@@ -1,6 +1,6 @@
 """The retrievers that a run's report compares: the saved one, its rivals, and the same with parts taken out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
@@ -64,28 +64,33 @@ class Contenders:
         trained = list(self._trained())
         return [*self._rivals(), *trained, *self._variants(trained[-1])]
 
+    def untrained_hybrids(self, step_recall_of: Callable[[str], float]) -> list[Contender]:
+        """BM25 on whichever input served it best, with the untrained encoder on each of its own."""
+        for_bm25 = max(self._contexts("bm25_context"), key=lambda context: step_recall_of(_name("bm25", context)))
+        recipes = [Recipe(Mix.of(context), for_bm25) for context in self._training.choices["context"].scores]
+        return [self._untrained_hybrid(f"hybrid_{number}", recipe) for number, recipe in enumerate(recipes, 1)]
+
     def _rivals(self) -> Iterator[Contender]:
         index = self._base.index
         encoder = self._base.encoder
         if self._chat.config.search.remote or self._chat.config.search.extras:
             yield self._configured()
-        validated = self._training.choices
-        for context in self._contexts(list(validated["bm25_context"].scores)):
+        for context in self._contexts("bm25_context"):
             yield Contender(_name("bm25", context), "BM25", describe_context(context), BM25(index, context))
-        for context in self._contexts(list(validated["context"].scores)):
+        for context in self._contexts("context"):
             dense = Dense(index, context, encoder=encoder)
             yield Contender(_name("untrained", context), self._untrained, describe_context(context), dense)
-        label = f"{self._untrained} + BM25"
-        yield Contender("untrained_hybrid", label, _inputs(UNTRAINED), self._on_base(Learned(UNTRAINED)))
-        best = Recipe(Mix.of(validated["context"].chosen), validated["bm25_context"].chosen)
-        if best != UNTRAINED:
-            yield Contender("untrained_hybrid_chosen", label, _inputs(best), self._on_base(Learned(best)))
+        yield self._untrained_hybrid("untrained_hybrid", UNTRAINED)
         if encoder.card:
             earlier = Learned.load(encoder.name)
             retriever = assemble(index, lambda: encoder, earlier, SearchSettings(mode=earlier.recipe.mode))
             yield Contender("earlier_run", "The earlier run", "its own", retriever)
 
-    def _contexts(self, validated: Sequence[Context]) -> list[Context]:
+    def _untrained_hybrid(self, name: str, recipe: Recipe) -> Contender:
+        return Contender(name, f"{self._untrained} + BM25", _inputs(recipe), self._on_base(Learned(recipe)))
+
+    def _contexts(self, decision: str) -> list[Context]:
+        validated = self._training.choices[decision].scores
         usual = ["query", "reasoning", *([FULL_CONTEXT] if self._has_questions else [])]
         return list(dict.fromkeys([*usual, *validated]))
 

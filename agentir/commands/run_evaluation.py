@@ -1,6 +1,6 @@
 """The evaluation stage of `agentir run`: replays the test episodes, and says where any gain comes from."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,21 +13,29 @@ from agentir.evaluation.summary import Scored, by_agent
 from agentir.index.index import Index
 from agentir.records import Episode
 
+_BEST_HYBRID = "untrained_hybrid_best"
 _NAMED_SHARE = 0.8  # of an agent's searches must have a hit in the corpus, or its logged hits are not scored
 
 
 def evaluate_run(
     contenders: Contenders, episodes: Sequence[Episode], trained_on: Collection[str], index: Index, config: Config
 ) -> dict[str, Any]:
-    listed = {contender.name: contender for contender in contenders.all()}
     k = config.eval.k
-    retrievers = {name: contender.retriever for name, contender in listed.items()}
-    scored = replay_all(retrievers, episodes, k=k, seed=config.seed, trained_on=trained_on)
+
+    def replayed(some: Iterable[Contender], skip_own: bool = False) -> dict[str, Scored]:
+        retrievers = {contender.name: contender.retriever for contender in some}
+        return replay_all(retrievers, episodes, k=k, seed=config.seed, trained_on=trained_on, skip_own=skip_own)
+
+    everyone = contenders.all()
+    scored = replayed(everyone)
+    hybrids = contenders.untrained_hybrids(lambda name: scored[name].step_recall)
+    scored_hybrids = replayed(hybrids)
+    best_hybrid = max(hybrids, key=lambda hybrid: scored_hybrids[hybrid.name].step_recall)
+    scored[_BEST_HYBRID] = scored_hybrids[best_hybrid.name]
+    everyone.append(best_hybrid._replace(name=_BEST_HYBRID))
+    listed = {contender.name: contender for contender in sorted(everyone, key=lambda each: each.kind != "rival")}
     results = _logged_hits(scored[BASELINE], k) | _results(listed, scored)
-    skipping = None
-    if config.search.skip_seen:
-        replayed = replay_all(retrievers, episodes, k=k, seed=config.seed, trained_on=trained_on, skip_own=True)
-        skipping = _results(listed, replayed)
+    skipping = _results(listed, replayed(everyone, skip_own=True)) if config.search.skip_seen else None
 
     def best_of(names: Sequence[str]) -> str:
         return max(names, key=lambda name: results[name]["step_recall"])

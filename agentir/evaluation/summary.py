@@ -57,6 +57,10 @@ class Scored:
     seed: int = 0
     trained_on: Collection[str] | None = None
 
+    @property
+    def step_recall(self) -> float:
+        return fmean([score.step_recall for score in self.scores if score.step_recall is not None] or [0.0])
+
     def subset(self, positions: Sequence[int]) -> "Scored":
         episodes = [self.episodes[position] for position in positions]
         return Scored(episodes, [self.scores[position] for position in positions], self.seed, self.trained_on)
