@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: install run test test-gpu bench lint format
+.PHONY: install run test test-gpu bench bench-recall lint format
 
 install: .venv/.installed
 
@@ -37,6 +37,10 @@ ifdef RUN
 			$(AGENTIR_DATA)/hotpot/logs.test.jsonl $(AGENTIR_DATA)/hotpot/questions.test.jsonl; \
 	done
 endif
+
+# The table of docs/results.md. It needs AGENTIR_DATA, and keeps its vectors and runs for next time.
+bench-recall: install
+	$(BIN)/python benchmarks/three_sets.py runs/three-sets
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ python benchmarks/serving.py HOTPOT_RUN
 
 import http.client
 import json
+import random
 import socket
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from measure import spread
 from agentir.index.index import Index
 
 CLIENTS, ROUNDS, MIXED_REQUESTS = 16, 3, 10_000
+SERIAL_REQUESTS = 48
 BAD = [
     b"{",
     b"[]",
@@ -91,6 +93,28 @@ def start(stack: ExitStack, command: list[str]) -> tuple[int, psutil.Process]:
     raise SystemExit("A server did not start.")
 
 
+def compare_servers(kind: str, requests: list[dict[str, str]], count: int, ports: dict[str, int]) -> None:
+    """No request is timed twice, since our server remembers recent vectors."""
+    unused = list(dict.fromkeys(json.dumps(request).encode() for request in requests))
+    random.Random(0).shuffle(unused)
+    rates: dict[str, list[float]] = {name: [] for name in ports}
+    latencies: dict[str, list[float]] = {name: [] for name in ports}
+    same = dict.fromkeys(ports, True)
+    for _ in range(ROUNDS):
+        together = [unused.pop() for _ in range(count)]
+        alone = [unused.pop() for _ in range(SERIAL_REQUESTS)]
+        for name, port in ports.items():
+            rate, answers = load(port, together, CLIENTS)
+            rates[name].append(rate)
+            latencies[name].append(1000 * median(seconds for _, seconds, _ in client(port, alone)))
+            repeated = client(port, together[:SERIAL_REQUESTS])
+            same[name] &= all(first[2] == second[2] for first, second in zip(answers, repeated, strict=False))
+    for name in ports:
+        ratios = [ours / peers for ours, peers in zip(rates[name], rates["peer"], strict=True)]
+        print(f"{kind}, {name}: {spread(rates[name], 0)} a second, {spread(ratios)} x the peer; ", end="")
+        print(f"alone {spread(latencies[name], 1)} ms; same hits as serial: {same[name]}", flush=True)
+
+
 def main(run: str) -> None:
     requests = hotpot_requests(Index.open(Path(run, "index")))
     whole = [{"question": r.question, "reasoning": r.reasoning, "query": r.query} for r in requests]
@@ -98,27 +122,9 @@ def main(run: str) -> None:
         ours = ["-m", "agentir", "serve", run]
         commands = {"peer": [__file__, run], "dense": [*ours, "--mode", "dense", "--port"], "hybrid": [*ours, "--port"]}
         servers = {name: start(stack, command) for name, command in commands.items()}
-        for kind, listed in {
-            "whole requests": whole[::11],
-            "bare queries": [{"query": r.query} for r in requests[::5]],
-        }.items():
-            bodies = [json.dumps(body).encode() for body in listed]
-            rounds = [
-                {
-                    name: (load(port, bodies, CLIENTS), load(port, bodies[:48], 1)[1])
-                    for name, (port, _) in servers.items()
-                }
-                for _ in range(ROUNDS)
-            ]
-            for name in servers:
-                rates = [each[name][0][0] for each in rounds]
-                ratios = [each[name][0][0] / each["peer"][0][0] for each in rounds]
-                latency = [1000 * median(answer[1] for answer in each[name][1]) for each in rounds]
-                same = all(
-                    a[2] == b[2] for each in rounds for a, b in zip(each[name][0][1], each[name][1], strict=False)
-                )
-                print(f"{kind}, {name}: {spread(rates, 0)} a second, {spread(ratios)} x the peer; ", end="")
-                print(f"alone {spread(latency, 1)} ms; same hits as serial: {same}", flush=True)
+        ports = {name: port for name, (port, _) in servers.items()}
+        compare_servers("whole requests", whole, 160, ports)
+        compare_servers("bare queries", [{"query": request.query} for request in requests], 352, ports)
 
         (port, process), statuses, resident = servers["dense"], Counter[int](), []
         for part in range(5):
