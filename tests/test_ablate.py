@@ -22,7 +22,7 @@ def settings(job, tmp_path_factory):
     for episode in episodes[::2]:
         episode["agent"] = "=1+1 | <b>"
     logs = write_jsonl(tmp_path_factory.mktemp("logs") / "logs.jsonl", episodes)
-    return job | {"logs": logs, "train": {"epochs": 2, "learning_rate": 3e-3}}
+    return job | {"logs": logs}
 
 
 @pytest.fixture(scope="module")
