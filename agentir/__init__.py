@@ -10,6 +10,7 @@ from agentir.api import (
     export_run,
     export_vectors,
     import_logs,
+    judge_logs,
     load,
     run,
     run_agent,
@@ -21,9 +22,9 @@ from agentir.errors import AgentIRError
 from agentir.evaluation.comparison import compare
 from agentir.evaluation.splits import split
 from agentir.index.index import Index
-from agentir.library import fit, label, read_episodes
+from agentir.library import fit, judge, label, read_episodes
 from agentir.protocols import ChatModel, Encoder, Loss, Metric, Oracle, Retriever, Scorer, Tool
-from agentir.records import Document, Episode, Example, Hit, SearchRequest, Step
+from agentir.records import Document, Episode, Example, Hit, Reply, SearchRequest, Step
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.hybrid import Hybrid
@@ -44,6 +45,7 @@ __all__ = [
     "Loss",
     "Metric",
     "Oracle",
+    "Reply",
     "Rerank",
     "Retriever",
     "Scorer",
@@ -61,6 +63,8 @@ __all__ = [
     "export_vectors",
     "fit",
     "import_logs",
+    "judge",
+    "judge_logs",
     "label",
     "load",
     "read_episodes",

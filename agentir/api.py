@@ -43,6 +43,13 @@ def synthesize(*, out: StrPath, force: bool = False, **settings: Any) -> dict[st
     return synth.synthesize(load_config(None, settings), Path(out), force)
 
 
+def judge_logs(*, out: StrPath, force: bool = False, estimate: bool = False, **settings: Any) -> dict[str, Any]:
+    """Have an LLM name the documents that each episode in `logs` needed. With `estimate`, only give the cost."""
+    from agentir.commands import judge
+
+    return judge.judge(load_config(None, settings), Path(out), force, estimate)
+
+
 def export_rows(
     rows: StrPath, *, out: StrPath, format: ExportFormat, force: bool = False, **settings: Any
 ) -> dict[str, Any]:
@@ -95,7 +102,7 @@ def search_messages(
 ) -> list[Hit]:
     """Search with the reasoning in an agent's OpenAI, Anthropic or LangChain messages.
 
-    The overall question is the first user message, unless `question` is given.
+    The overall question is the user's current request, unless `question` is given.
     """
     from agentir.formats.conversation import request_from
 

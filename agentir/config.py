@@ -10,9 +10,11 @@ from agentir.errors import AgentIRError
 from agentir.settings import (
     AgentSettings,
     Bm25Settings,
+    ColdStartSettings,
     EncoderSettings,
     EvalSettings,
     GridSettings,
+    HindsightSettings,
     IndexSettings,
     LevelSettings,
     LlmSettings,
@@ -52,6 +54,8 @@ class Config(Section):
     vectors: VectorSettings = VectorSettings()
     bm25: Bm25Settings = Bm25Settings()
     synth: SynthSettings = SynthSettings()
+    hindsight: HindsightSettings = HindsightSettings()
+    cold_start: ColdStartSettings = ColdStartSettings()
     train: TrainSettings = TrainSettings()
     search: SearchSettings = SearchSettings()
     eval: EvalSettings = EvalSettings()

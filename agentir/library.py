@@ -11,12 +11,23 @@ from agentir.formats.join import QuestionSet
 from agentir.formats.questions import read_questions
 from agentir.formats.tables import Table
 from agentir.index.index import Index
-from agentir.protocols import Loss, Oracle, Scorer
+from agentir.llm.prompter import Prompter
+from agentir.protocols import ChatModel, Loss, Oracle, Scorer
 from agentir.records import Episode, Example
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.tuned import Tuned
-from agentir.settings import Context, EvalSettings, ReadSettings, SynthSettings, TrainSettings, checked_context
+from agentir.settings import (
+    Context,
+    EvalSettings,
+    HindsightSettings,
+    RankSettings,
+    ReadSettings,
+    SynthSettings,
+    TrainSettings,
+    checked_context,
+)
 from agentir.synth.evidence import with_evidence
+from agentir.synth.judge import HindsightJudge
 from agentir.synth.labels import label_steps
 from agentir.synth.oracles import LocalOracle
 from agentir.training.data_size import too_little_data
@@ -58,6 +69,14 @@ def label(episodes: Iterable[Episode], index: Index, *, oracle: Oracle | None = 
     _check_ids((key for episode in listed for key in episode.evidence), index.source_rows)
     dense = Dense(index, "query")
     return label_steps(listed, dense, oracle or LocalOracle(dense), SynthSettings.parse(settings)).checked_examples()
+
+
+def judge(episodes: Iterable[Episode], index: Index, model: ChatModel, **settings: Any) -> list[Episode]:
+    """Let `model` name the evidence of each episode that has no gold. `settings` are those of `hindsight`."""
+    _check_index(index, "judge")
+    prompter = Prompter(model, RankSettings().attempts, identity=None, cache=None)
+    hindsight = HindsightJudge(checked_episodes(episodes, "judge"), index, prompter, HindsightSettings.parse(settings))
+    return hindsight.judged(threads=1)
 
 
 def fit(

@@ -34,6 +34,7 @@ class Question(Struct, frozen=True, omit_defaults=True):
     text: str
     answers: tuple[str, ...] = ()
     gold_ids: tuple[str, ...] = ()
+    rejected_ids: tuple[str, ...] = ()  # what a reviewer found to be of no use
 
 
 class Hit(Struct, frozen=True, omit_defaults=True):
@@ -92,6 +93,10 @@ class SearchRequest(Struct, frozen=True):
         return [hit for step in self.history for hit in (*step.hits, *step.opened) if hit.id]
 
     @property
+    def seen_ids(self) -> frozenset[str]:
+        return frozenset(str(hit.id) for hit in self.seen)
+
+    @property
     def seen_sources(self) -> frozenset[str]:
         return frozenset(str(hit.source_id) for hit in self.seen)
 
@@ -109,6 +114,25 @@ class Trajectory(Struct, frozen=True, omit_defaults=True, tag_field="format", ta
     expected_answers: tuple[str, ...] = ()
     correct: bool | None = None
     status: str = ""  # how a live episode ended
+    conversation: str = ""  # shared by the episodes of one chat
+    liked: bool | None = None  # the user's rating of the answer
+    liked_hits: dict[str, bool] = {}  # and of single documents, by id
+    deleted: tuple[str, ...] = ()  # documents that it relied on, and that the corpus no longer has
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.question, self.steps))
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.liked is False or (self.liked is None and self.correct is False)
+
+    @property
+    def rejected_sources(self) -> set[str]:
+        """The documents that were rated down, and all that a rejected answer was shown unless they were rated up."""
+        rejected = {key for key, is_liked in self.liked_hits.items() if not is_liked}
+        if self.is_rejected:
+            rejected |= SearchRequest("", history=self.steps).seen_sources - self.liked_hits.keys()
+        return rejected
 
     def request(self, step: int) -> SearchRequest:
         """What a retriever receives at this position of `steps`."""
@@ -141,7 +165,7 @@ class Episode(Struct, frozen=True):
     trajectory: Trajectory
     question: Question
     evidence: dict[str, float] = {}  # source id to confidence; 1 for gold
-    source: Literal["gold", "log"] = "gold"
+    source: Literal["gold", "judge", "log"] = "gold"
 
     @property
     def requests(self) -> list[SearchRequest]:

@@ -118,6 +118,8 @@ class ReadSettings(Section):
     search_tools: Annotated[list[str], _Listed] = []
     query_argument: str | None = None
     strict: bool = False
+    feedback: Source | None = None
+    rating_max: Count = 1
 
 
 class EncoderSettings(Section):
@@ -171,6 +173,9 @@ class LlmSettings(Section):
     retries: int = Field(default=4, ge=0)
     input_price: float = Field(default=0, ge=0)
     output_price: float = Field(default=0, ge=0)
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -250,6 +255,17 @@ class SynthSettings(Section):
     @classmethod
     def _the_papers_oracle_means_its_labels(cls, values: Any) -> Any:
         return {"aim": "step"} | values if isinstance(values, dict) and values.get("oracle") == "llm" else values
+
+
+class HindsightSettings(Section):
+    judge: bool = False
+    pool: int = Field(default=60, ge=2, le=1000)
+    snippet_tokens: Count = 200
+
+
+class ColdStartSettings(Section):
+    questions: int = Field(default=200, ge=4, le=100_000)
+    multi_document_share: float = Field(default=0.5, ge=0, le=1)
 
 
 class TrainSettings(Section):

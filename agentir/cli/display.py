@@ -28,13 +28,15 @@ def summary(result: dict[str, Any]) -> None:
 
 
 def report(result: dict[str, Any], out: Path) -> None:
-    for table in tables.report_tables(result):
+    has_report = "results" in result
+    for table in tables.report_tables(result) if has_report else ():
         if table.in_terminal:
             _table(table)
     _say(result["verdict"], "bold")
     for caveat in result["caveats"]:
         _say(caveat, "dim")
-    _say(f"Report: {out / 'report.html'}")
+    if has_report:
+        _say(f"Report: {out / 'report.html'}")
 
 
 def training(result: dict[str, Any]) -> None:

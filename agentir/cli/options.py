@@ -25,6 +25,8 @@ Model = Annotated[str | None, Option("--model", help="A sentence-transformers na
 
 SearchTools = Annotated[list[str] | None, Option("--search-tool", help="A tool that searches. Can be repeated.")]
 QueryArgument = Annotated[str | None, Option("--query-argument", help="The tool argument that holds the query.")]
+Feedback = Annotated[str | None, Option("--feedback", help="A table of ratings of the logs' answers and hits.")]
+Port = Annotated[int | None, Option("--port", help="Default: 8000. 0 takes a free one.")]
 Strict = Annotated[bool, Option("--strict", help="Stop at a broken episode instead of skipping it.")]
 
 Llm = Annotated[str | None, Option("--llm", metavar="URL", help="An OpenAI-compatible endpoint.")]
@@ -53,6 +55,7 @@ def settings(
     strict: bool = False,
     *,
     config: Path | None = None,
+    feedback: str | None = None,
     llm: str | None = None,
     llm_model: str | None = None,
     mode: Mode | None = None,
@@ -61,7 +64,7 @@ def settings(
     **flags: Any,
 ) -> dict[str, Any]:
     """Lay the flags that were given over the config file, and `--set` over both."""
-    read = {"search_tools": search_tools, "query_argument": query_argument, "strict": strict}
+    read = {"search_tools": search_tools, "query_argument": query_argument, "strict": strict, "feedback": feedback}
     flags["read"] = {key: value for key, value in read.items() if value}
     flags["llm"] = {key: value for key, value in {"url": llm, "model": llm_model}.items() if value}
     from_flags = search_settings({key: value for key, value in flags.items() if value}, mode, context, k)

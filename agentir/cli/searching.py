@@ -121,7 +121,7 @@ def evaluate(
 @app.command()
 def serve(
     folder: o.Folder,
-    port: Annotated[int | None, Option(help="Default: 8000. 0 takes a free one.")] = None,
+    port: o.Port = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1, which only this machine can reach.")] = None,
     stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input and output instead.")] = False,
     token_env: Annotated[str | None, Option(metavar="NAME", help="The variable that holds a token to require.")] = None,

@@ -29,6 +29,8 @@ def run(
     model: o.Model = None,
     llm: o.Llm = None,
     llm_model: o.LlmModel = None,
+    feedback: o.Feedback = None,
+    judge: Annotated[bool, Option("--judge", help="Have the LLM name the evidence of episodes with no gold.")] = False,
     skip_seen: Annotated[bool, Option("--skip-seen", help="Also report recall when no hit is shown twice.")] = False,
     search_tools: o.SearchTools = None,
     query_argument: o.QueryArgument = None,
@@ -36,12 +38,16 @@ def run(
     assignments: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
-    """Label logged or live episodes, tune a retriever, and report how it compares. With no inputs, run the demo."""
+    """Label logged or live episodes, tune a retriever, and report how it compares.
+
+    With only a corpus, start cold. With no inputs, run the demo.
+    """
     settings = o.settings(
         assignments, search_tools, query_argument, strict,
         logs=logs, corpus=corpus, questions=questions, qrels=qrels, index=index, model=model,
         test_logs=test_logs, test_questions=test_questions, test_qrels=test_qrels,
         config=config, llm=llm, llm_model=llm_model, search=o.given(skip_seen=skip_seen),
+        feedback=feedback, hindsight=o.given(judge=judge),
     )  # fmt: skip
     finish(lambda: api.run(out=out, **settings), as_json, lambda report: display.report(report, out))
 
@@ -77,6 +83,7 @@ def import_logs(
     logs: Annotated[list[str], Argument(metavar="LOG...", help="Log files, folders or globs.")],
     out: o.OutFile,
     corpus: Annotated[str | None, Option(help="Match the hits to this corpus.")] = None,
+    feedback: o.Feedback = None,
     search_tools: o.SearchTools = None,
     query_argument: o.QueryArgument = None,
     strict: o.Strict = False,
@@ -85,7 +92,9 @@ def import_logs(
     as_json: o.Json = False,
 ) -> None:
     """Convert agent logs to trajectories. The format is detected."""
-    settings = o.settings(assignments, search_tools, query_argument, strict, logs=logs, corpus=corpus)
+    settings = o.settings(
+        assignments, search_tools, query_argument, strict, logs=logs, corpus=corpus, feedback=feedback
+    )
     finish(lambda: api.import_logs(out=out, force=force, **settings), as_json)
 
 
@@ -128,6 +137,7 @@ def synth(
     model: o.Model = None,
     llm: o.Llm = None,
     llm_model: o.LlmModel = None,
+    feedback: o.Feedback = None,
     search_tools: o.SearchTools = None,
     query_argument: o.QueryArgument = None,
     strict: o.Strict = False,
@@ -139,7 +149,7 @@ def synth(
     settings = o.settings(
         assignments, search_tools, query_argument, strict,
         logs=logs, corpus=corpus, questions=questions, qrels=qrels, index=index, model=model,
-        llm=llm, llm_model=llm_model,
+        llm=llm, llm_model=llm_model, feedback=feedback,
     )  # fmt: skip
     finish(lambda: api.synthesize(out=out, force=force, **settings), as_json)
 

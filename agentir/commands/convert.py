@@ -23,7 +23,7 @@ def import_logs(config: Config, out: Path, force: bool) -> dict[str, Any]:
         write_trajectories(out, reader)
         return reader.summary()
     matcher = HitMatcher(Corpus(config).documents)
-    write_trajectories(out, map(matcher.match, reader))
+    write_trajectories(out, matcher.match_all(list(reader)))
     return reader.summary() | matcher.summary()
 
 

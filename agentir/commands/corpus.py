@@ -31,6 +31,11 @@ class Base:
     encoder: TextEncoder
     encoded: int
 
+    @cached_property
+    def searchable(self) -> Index:
+        """The index with this encoder as its own."""
+        return Index(self.index.parts, self.encoder)
+
     @property
     def summary(self) -> dict[str, Any]:
         return self.index.summary | {"encoded": self.encoded}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.evaluation.comparison import has_mostly_gold, scorable
-from agentir.evaluation.splits import QuestionKeys, split
+from agentir.evaluation.splits import QuestionKeys, apart_from, split
 from agentir.formats.episodes import JoinedLog, join_log, read_joined, read_log
 from agentir.formats.join import QuestionFinder, QuestionSet
 from agentir.formats.questions import add_judgements, read_qrels, read_questions, unrelated_judgements
@@ -88,10 +88,12 @@ def read_split(config: Config, documents: Sequence[Document]) -> Split:
     known = {normalize(question.text) for question in (*questions.train, *questions.test)}
     keys = QuestionKeys((episode.trajectory for episode in joined.episodes + test), known if test_set else ())
     tested = {keys(episode.trajectory) for episode in test}
-    train = [episode for episode in joined.episodes if keys(episode.trajectory) not in tested]
+    train = apart_from(test, joined.episodes, keys)
     left_out = len(joined.episodes) - len(train)
     if config.test_logs and left_out:
-        log.warning("Left %d episode(s) out of training: their questions are in the test logs.", left_out)
+        log.warning(
+            "Left %d episode(s) out of training: their questions or conversations are in the test logs.", left_out
+        )
     trained = len({keys(episode.trajectory) for episode in train})
     if trained < 2 or not test:
         raise AgentIRError(
@@ -106,7 +108,8 @@ def scored_episodes(episodes: Sequence[Episode], index: Index) -> tuple[list[Epi
     """The episodes that can be scored, and a count by kind of evidence."""
     scored = scorable(episodes if has_mostly_gold(episodes) else with_evidence(episodes, index))
     sources = Counter(episode.source for episode in scored)
-    return scored, {"gold": sources["gold"], "log": sources["log"], "unscored": len(episodes) - len(scored)}
+    counts = {"gold": sources["gold"], "log": sources["log"], "unscored": len(episodes) - len(scored)}
+    return scored, counts | ({"judge": sources["judge"]} if sources["judge"] else {})
 
 
 def source_ids(documents: Sequence[Document]) -> set[str]:

@@ -16,7 +16,7 @@ from agentir.training.data_size import was_asked_to_tune
 from agentir.util.storage import stream_digest, tree_digest, value_digest
 
 # Raise this when a change to the code alters what a stage produces.
-_METHOD_VERSION = 3
+_METHOD_VERSION = 4
 
 _CHANGE_NO_WEIGHT = {"loggers", "checkpoint_steps", "cache_gradients", "checkpoint_layers"}
 

@@ -9,9 +9,11 @@ import msgspec
 
 from agentir.commands import keys
 from agentir.commands.chat import ChatModels
+from agentir.commands.cold_start import has_only_a_corpus, untrained_run, with_generated_logs
 from agentir.commands.contenders import Contenders
 from agentir.commands.corpus import Base, Corpus
 from agentir.commands.episodes import read_split, scored_episodes
+from agentir.commands.judge import judged_split
 from agentir.commands.live_synth import LiveSynthesis, with_live_defaults
 from agentir.commands.run_evaluation import evaluate_run
 from agentir.commands.stages import Stages
@@ -41,6 +43,13 @@ def run(config: Config, out: Path) -> dict[str, Any]:
     is_demo = has_no_inputs(config)
     if is_demo:
         config = with_demo_inputs(config, with_logs=not config.llm.url)
+    is_cold = has_only_a_corpus(config)
+    if is_cold and not config.llm.url:
+        return untrained_run(config, out)
+    if is_cold:
+        config = with_generated_logs(config, out)
+    if config.hindsight.judge:
+        config.chat_settings("helper")  # refuses a missing server before the long work
     is_live = bool(config.llm.url and not config.logs)
     corpus = Corpus(with_live_defaults(config) if is_live else config)
     config = corpus.config
@@ -61,6 +70,8 @@ def run(config: Config, out: Path) -> dict[str, Any]:
         base = build_base(corpus, encoder, out)
         if live:
             split, labels = live.play(base, chat, out / _ROWS_FILE)
+        elif config.hindsight.judge:
+            split = judged_split(split, base, chat)
         test, evidence = scored_episodes(split.test, base.index)
         if not live:
             labels = _label(split.train, base, chat, out / _ROWS_FILE, stages)
@@ -70,6 +81,7 @@ def run(config: Config, out: Path) -> dict[str, Any]:
         facts = {
             "k": config.eval.k,
             "demo": is_demo,
+            "generated_questions": is_cold,
             "model": corpus.model,
             "evidence": evidence,
             "data": split.summary,

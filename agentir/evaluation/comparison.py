@@ -101,13 +101,13 @@ def replay_all(
 
 
 def has_mostly_gold(episodes: Sequence[Episode]) -> bool:
-    return 2 * sum(episode.source == "gold" and bool(episode.evidence) for episode in episodes) >= len(episodes)
+    return 2 * sum(episode.source != "log" and bool(episode.evidence) for episode in episodes) >= len(episodes)
 
 
 def scorable(episodes: Sequence[Episode]) -> list[Episode]:
     """The episodes that have evidence. Where most have gold, inferred evidence is not mixed in."""
     only_gold = has_mostly_gold(episodes)
-    scored = [episode for episode in episodes if episode.evidence and (episode.source == "gold" or not only_gold)]
+    scored = [episode for episode in episodes if episode.evidence and (episode.source != "log" or not only_gold)]
     if not scored:
         raise AgentIRError("No test episode has gold documents or shows any evidence. Give --questions with gold_ids.")
     return scored

@@ -1,15 +1,19 @@
-"""Splits by question, so that no question is on both sides."""
+"""Splits that keep each question, and each conversation, on one side."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeVar
 
 from agentir.errors import AgentIRError
 from agentir.records import Episode, Trajectory
 from agentir.settings import EvalSettings
+from agentir.util.progress import log
 from agentir.util.text import normalize, share_most_words
 
 T = TypeVar("T")
+
+_FEWEST_CONVERSATIONS = 3
 
 
 def question_key(trajectory: Trajectory) -> str:
@@ -45,8 +49,54 @@ class QuestionKeys:
 
     def _root(self, key: str) -> str:
         while self._merged[key] != key:
+            self._merged[key] = self._merged[self._merged[key]]  # keeps long chains short
             key = self._merged[key]
         return key
+
+
+class SplitKeys(QuestionKeys):
+    """What must stay on one side of a split: a question, and a conversation with all that it asks.
+
+    Popular questions can chain most conversations into one group. Conversations alone are then the groups. Where one
+    conversation is most of the log, questions alone are.
+    """
+
+    def __init__(self, trajectories: Iterable[Trajectory]) -> None:
+        named = [Trajectory(t.id, t.question, t.question_id, conversation=t.conversation) for t in trajectories]
+        super().__init__(named)
+        self.questions = self.all()
+        self._by_conversation = False
+        self._join_conversations(named)
+        self.groups = set(map(self, named))
+
+    def _join_conversations(self, named: Sequence[Trajectory]) -> None:
+        chats = {(each.conversation, self(each)) for each in named if each.conversation}
+        sizes = Counter(conversation for conversation, _ in chats)
+        if 2 * max(sizes.values(), default=0) > len(self.questions) and len(sizes) < _FEWEST_CONVERSATIONS:
+            return
+        by_question = dict(self._merged)
+        first: dict[str, str] = {}
+        for conversation, question in sorted(chats):
+            self._merged[self._root(question)] = self._root(first.setdefault(conversation, question))
+        if chats and 2 * max(Counter(map(self._root, self.questions)).values()) > len(self.questions):
+            self._merged = by_question
+            self._by_conversation = True
+
+    def __call__(self, trajectory: Trajectory) -> str:
+        is_chat = self._by_conversation and trajectory.conversation
+        return f"chat:{trajectory.conversation}" if is_chat else super().__call__(trajectory)
+
+
+def apart_from(test: Sequence[Episode], episodes: Sequence[Episode], keys: QuestionKeys) -> list[Episode]:
+    """The episodes that share no question with `test`, nor a conversation unless that would leave too few."""
+    questions = {keys(episode.trajectory) for episode in test}
+    conversations = {episode.trajectory.conversation for episode in test} - {""}
+    others = [episode for episode in episodes if keys(episode.trajectory) not in questions]
+    apart = [episode for episode in others if episode.trajectory.conversation not in conversations]
+    if len(apart) < min(2, len(others)):
+        log.warning("There are too few conversations to keep each on one side, so the split is by question alone.")
+        return others
+    return apart
 
 
 def _may_be_one_question(first: str, second: str) -> bool:
@@ -74,11 +124,13 @@ def hold_out(items: Sequence[T], key: Callable[[T], str], share: float, salt: st
 def split(
     episodes: Iterable[Episode], *, test_share: float = EvalSettings().test_share, seed: int = 0
 ) -> tuple[list[Episode], list[Episode]]:
-    """Return training and test episodes. All episodes of one question fall on the same side."""
+    """Return training and test episodes. No question or conversation is on both sides."""
     share = EvalSettings.parse({"test_share": test_share}).test_share
     listed = checked_episodes(episodes, "split")
-    keys = QuestionKeys(episode.trajectory for episode in listed)
-    return hold_out(listed, lambda episode: keys(episode.trajectory), share, f"test {seed}")
+    trajectories = [episode.trajectory for episode in listed]
+    groups = SplitKeys(trajectories)
+    training, test = hold_out(listed, lambda episode: groups(episode.trajectory), share, f"test {seed}")
+    return apart_from(test, training, QuestionKeys(trajectories)), test
 
 
 def checked_episodes(episodes: Iterable[Episode], caller: str) -> list[Episode]:

@@ -3,33 +3,37 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
+from agentir.formats.fields import strings_in
+from agentir.formats.logs.exchanges import Work, to_trajectory
 from agentir.formats.logs.messages import read_messages
-from agentir.formats.logs.steps import named_arguments, to_trajectory
+from agentir.formats.logs.steps import named_arguments
 from agentir.formats.logs.transcript import Transcript, objects
-from agentir.records import SearchRequest
+from agentir.records import SearchRequest, Trajectory
 from agentir.settings import ReadSettings
-
-_LANGCHAIN_ROLES = {
-    "human": "user",
-    "ai": "assistant",
-    "AIMessageChunk": "assistant",
-    "system": "system",
-    "tool": "tool",
-}
 
 
 def request_from(messages: Iterable[Any], query: str) -> SearchRequest:
     """The messages may end with the call for `query`, or just before it. They are read as a log of them would be."""
-    transcript = Transcript()
-    read_messages([_as_chat(message) for message in objects(_plain(list(messages)), "messages")], transcript)
+    transcript = read_conversation(messages)
     waiting = [call for call in transcript.waiting if call.output is None]
-    asking = [call for call in waiting if query in named_arguments(call.arguments).values()] or waiting
-    reasoning = (asking[-1] if asking else transcript.call("search", {"query": query})).reasoning
-    transcript.calls = [call for call in transcript.calls if call.output is not None]
-    so_far = to_trajectory(transcript, "", ReadSettings())
-    return replace(SearchRequest(query, reasoning), question=so_far.question, history=so_far.steps)
+    asking = [call for call in waiting if query in strings_in(list(named_arguments(call.arguments).values()))]
+    calls = asking or waiting or [transcript.call("search", {"query": query})]
+    so_far = current_episode(transcript, ReadSettings())
+    return SearchRequest(query, calls[-1].reasoning, so_far.question, so_far.steps)
+
+
+def read_conversation(messages: Iterable[Any]) -> Transcript:
+    transcript = Transcript()
+    read_messages(objects(_plain(list(messages)), "messages"), transcript)
+    return transcript
+
+
+def current_episode(transcript: Transcript, settings: ReadSettings) -> Trajectory:
+    """The user's current request, with the calls for it that have had their results."""
+    transcript.finish_exchange()
+    exchange = transcript.exchanges[-1]
+    answered = [call for call in transcript.calls[exchange.first_call :] if call.output is not None]
+    return to_trajectory(transcript, Work(exchange, answered), "", "", settings)
 
 
 def _plain(value: Any) -> Any:
@@ -39,12 +43,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _as_chat(message: dict[str, Any]) -> dict[str, Any]:
-    if "role" in message or message.get("type") not in _LANGCHAIN_ROLES:
-        return message
-    blocks = message["content"] if isinstance(message.get("content"), list) else []
-    thoughts = [block["reasoning"] for block in blocks if isinstance(block, dict) and block.get("reasoning")]
-    own = {"role": _LANGCHAIN_ROLES[message["type"]]} | ({"reasoning": thoughts} if thoughts else {})
-    return message.get("additional_kwargs", {}) | message | own

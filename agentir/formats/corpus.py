@@ -13,6 +13,7 @@ import msgspec
 from agentir.errors import AgentIRError
 from agentir.formats.fields import DOCUMENT_ID, Row
 from agentir.formats.jsonfile import parse_json
+from agentir.formats.office import OFFICE_SUFFIXES, can_read_office
 from agentir.formats.pages import PAGE_SUFFIXES, front_matter_title, read_page
 from agentir.formats.tables import TABLE_SUFFIXES, Table, name_of, read_table
 from agentir.formats.textfile import data_suffix, files_under
@@ -85,6 +86,8 @@ def _documents(source: Any) -> Iterator[tuple[str, Document]]:
             yield where, _checked(document, where)
     elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
         yield from _folder_documents(Path(source))
+    elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in OFFICE_SUFFIXES:
+        yield str(source), read_page(Path(source), Path(source).name)
     else:
         yield from ((row.where, parse_document(row)) for row in read_table(source, (DOCUMENT_ID, _TEXT)))
 
@@ -102,14 +105,20 @@ def _folder_documents(folder: Path) -> Iterator[tuple[str, Document]]:
     files = files_under(folder)
     tables = [file for file in files if data_suffix(file) in TABLE_SUFFIXES]
     pages = [file for file in files if data_suffix(file) in PAGE_SUFFIXES]
+    office = [file for file in files if file.suffix.lower() in OFFICE_SUFFIXES and not file.name.startswith("~$")]
     named_corpus = [file for file in tables if file.parent == folder and file.name.lower().startswith("corpus.")]
     # A folder of shards often has a README beside them, and a folder of pages a stray table.
-    if named_corpus or (tables and all(page.stem.lower() in ("readme", "license") for page in pages)):
+    if named_corpus or (
+        len(tables) >= max(len(office), 1) and all(page.stem.lower() in ("readme", "license") for page in pages)
+    ):
         chosen = named_corpus or tables
         for table in chosen:
             yield from _documents(str(table))
     else:
-        chosen = pages
-        yield from ((str(page), read_page(page, page.relative_to(folder).as_posix())) for page in pages)
+        if office and pages and not can_read_office():
+            log.warning("%s: to read its PDF and Word files too, run: pip install '.[documents]'", folder)
+            office = []
+        chosen = sorted([*pages, *office])
+        yield from ((str(page), read_page(page, page.relative_to(folder).as_posix())) for page in chosen)
     if not named_corpus and (left_out := sorted(set(files) - set(chosen))):
         log.warning("%s: left out %d file(s) of other kinds, such as %s.", folder, len(left_out), left_out[0].name)

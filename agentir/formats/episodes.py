@@ -29,7 +29,7 @@ def read_log(sources: Sequence[Any], documents: Sequence[Document], settings: Re
         raise AgentIRError("There are no logs. Give --logs a file, a folder or a glob.")
     reader = LogReader(sources, settings)
     matcher = HitMatcher(documents)
-    trajectories = [matcher.match(trajectory) for trajectory in reader]
+    trajectories = matcher.match_all(list(reader))
     summary = reader.summary() | matcher.summary()
     if summary["match_rate"] is not None:
         share = 100 * summary["match_rate"]

@@ -16,7 +16,7 @@ from agentir.formats.jsonfile import parse_json
 DOCUMENT_ID = ("id", "_id", "docid", "doc_id", "document_id", "pid")
 
 _MAX_DEPTH = 200
-_MAX_LITERAL_CHARACTERS = 2_000_000
+MAX_LITERAL_CHARACTERS = 2_000_000
 
 
 @lru_cache(maxsize=1024)
@@ -30,7 +30,7 @@ def parse_literal(text: str) -> Any:
     try:
         return parse_json(text)
     except ValueError:
-        if len(text) > _MAX_LITERAL_CHARACTERS:
+        if len(text) > MAX_LITERAL_CHARACTERS:
             return None
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -6,7 +6,23 @@ from msgspec.structs import replace
 
 from agentir.errors import AgentIRError
 from agentir.records import Episode, Question, Trajectory
+from agentir.util.storage import value_digest
 from agentir.util.text import normalize, share_most_words
+
+_OPENING_WORDS = 12
+_EPISODE_PREFIX = "episode:"
+
+
+def episode_label_id(trajectory: Trajectory) -> str:
+    """The id under which a review or a judge files an episode. It holds while its id and queries do."""
+    queries = [step.query for step in trajectory.steps]
+    return f"{_EPISODE_PREFIX}{value_digest([trajectory.id, queries])[:16]}"
+
+
+def labelled_question(trajectory: Trajectory, needed: Iterable[str], rejected: Iterable[str] = ()) -> Question:
+    """An episode's labels, as a row of a questions file. Its first query stands in for a missing request."""
+    text = trajectory.question or next(step.query for step in trajectory.steps if step.is_search)
+    return Question(episode_label_id(trajectory), text, (), tuple(needed), tuple(rejected))
 
 
 class QuestionSet:
@@ -15,16 +31,30 @@ class QuestionSet:
     def __init__(self, questions: Sequence[Question]) -> None:
         self.by_id = {question.id: question for question in questions}
         self.by_text = {normalize(question.text): question for question in reversed(questions)}
+        self._labels_episodes = any(key.startswith(_EPISODE_PREFIX) for key in self.by_id)
 
     def asked_in(self, trajectory: Trajectory) -> Question | None:
         """The question that the episode's own words confirm: its id's, if its prompt holds that, or else its text's."""
+        if self._labels_episodes and episode_label_id(trajectory) in self.by_id:
+            return self.by_id[episode_label_id(trajectory)]
         prompt = normalize(trajectory.question)
         by_id = self.by_id.get(trajectory.question_id or "")
         if by_id and normalize(by_id.text) == prompt:
             return by_id
         if prompt in self.by_text and prompt:
             return self.by_text[prompt]
-        return by_id if by_id and f" {normalize(by_id.text)} " in f" {prompt} " else None
+        if by_id and f" {normalize(by_id.text)} " in f" {prompt} ":
+            return by_id
+        return None if trajectory.question_id else self._after_an_opening(prompt)
+
+    def _after_an_opening(self, prompt: str) -> Question | None:
+        """In a chat, a question often comes after a few words, such as "Thanks. One more thing:"."""
+        rest = prompt
+        for _ in range(_OPENING_WORDS):
+            rest = rest.partition(" ")[2]
+            if rest in self.by_text and 2 * len(rest) >= len(prompt):
+                return self.by_text[rest]
+        return None
 
 
 class QuestionFinder:
@@ -72,5 +102,8 @@ def join(trajectory: Trajectory, question: Question | None) -> Episode:
         question_id = trajectory.question_id or trajectory.id
         return Episode(trajectory, Question(question_id, trajectory.question, trajectory.expected_answers))
     question = replace(question, answers=question.answers or trajectory.expected_answers)
-    trajectory = replace(trajectory, question=question.text, question_id=question.id)
+    if question.id != episode_label_id(trajectory):
+        trajectory = replace(trajectory, question=question.text, question_id=question.id)
+    if question.rejected_ids:
+        trajectory = replace(trajectory, liked_hits=trajectory.liked_hits | dict.fromkeys(question.rejected_ids, False))
     return Episode(trajectory, question, dict.fromkeys(question.gold_ids, 1.0))

@@ -8,11 +8,13 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from agentir.formats.shingles import Overlap, ShingleIndex
+from agentir.formats.shingles import Overlap, ShingleIndex, shingles
 from agentir.records import Document, Hit, Trajectory
 from agentir.util.text import normalize, words
 
 _NEAR_COPY = 0.8
+_SAME_CORPUS = 0.7  # the share of named hits that are found by their name
+_QUOTED_RUNS = 3
 
 
 class HitMatcher:
@@ -42,6 +44,32 @@ class HitMatcher:
             opened = tuple(map(self.match_hit, step.opened))
             steps.append(replace(step, hits=tuple(hit for hit, _ in hits), opened=opened))
         return replace(trajectory, steps=tuple(steps))
+
+    def match_all(self, trajectories: Sequence[Trajectory]) -> list[Trajectory]:
+        """Where a log's hits are nearly all in the corpus, those that are not have been deleted from it."""
+        matched = list(map(self.match, trajectories))
+        named = sum(bool(hit.id or hit.title) for each in trajectories for step in each.steps for hit in step.hits)
+        if self._methods["id"] + self._methods["url"] + self._methods["title"] < _SAME_CORPUS * named:
+            return matched
+        return list(map(self._with_deletions, trajectories, matched))
+
+    def _with_deletions(self, logged: Trajectory, matched: Trajectory) -> Trajectory:
+        """An episode relied on each search's first hit, on what it opened, and on what its answer names or quotes."""
+        deleted = list(logged.deleted)
+        for before, after in zip(logged.steps, matched.steps, strict=True):
+            pairs = zip((*before.hits, *before.opened), (*after.hits, *after.opened), strict=True)
+            for rank, (hit, found) in enumerate(pairs):
+                is_used = rank == 0 or rank >= len(before.hits)
+                if self._is_gone(hit, found) and (is_used or _is_drawn_on(hit, logged.conclusion)):
+                    deleted.append(hit.id or hit.title)
+        return replace(matched, deleted=tuple(dict.fromkeys(deleted)))
+
+    def _is_gone(self, hit: Hit, found: Hit) -> bool:
+        """A sibling that was written from the same template may have been matched in its place."""
+        if found.id is None:
+            return bool(hit.id or hit.title)
+        has_other_id = bool(hit.id) and hit.id not in (found.id, found.parent)
+        return has_other_id and self._methods["id"] > self._methods["text"] and not self._titled(hit.title)
 
     def match_hit(self, hit: Hit) -> Hit:
         return self._match(hit)[0]
@@ -96,6 +124,12 @@ class HitMatcher:
 
     def _as(self, hit: Hit, row: int) -> Hit:
         return replace(hit, id=self._documents[row].id, parent=self._documents[row].parent)
+
+
+def _is_drawn_on(hit: Hit, conclusion: str) -> bool:
+    said = f" {normalize(conclusion)} "
+    is_named = any(name and f" {normalize(name)} " in said for name in (hit.id, hit.title))
+    return is_named or len(set(shingles(hit.text)) & set(shingles(conclusion))) >= _QUOTED_RUNS
 
 
 def _url_key(url: str) -> str:

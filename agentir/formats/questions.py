@@ -1,8 +1,9 @@
-"""Reads questions, relevance judgements and BEIR folders."""
+"""Questions, relevance judgements and BEIR folders."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -11,6 +12,11 @@ from agentir.formats.fields import Row, field_name, parse_literal, split_cell, s
 from agentir.formats.tables import Table, name_of, read_table
 from agentir.formats.textfile import TextFile
 from agentir.records import Question
+from agentir.util.linefile import write_lines
+from agentir.util.outputs import check_output_file
+from agentir.util.progress import log
+
+QUESTIONS_FORMAT = "agentir.questions"
 
 Qrels = dict[str, dict[str, int]]
 
@@ -33,19 +39,37 @@ def read_questions(source: Table, qrels: str | None = None, corpus_ids: Containe
         qrels_files = qrels_files or [str(file) for file in _beir_splits(Path(source)).values()]
         source = _beir_queries(Path(source))
     questions: dict[str, Question] = {}
+    gold = _GoldCheck(corpus_ids)
     for row in read_table(source, (_ID, _TEXT), optional=_ID):
         question = _parse_question(row)
         if question.id in questions:
             raise row.error(f"the question id '{question.id}' is repeated. Give each question its own id.")
-        for gold_id in question.gold_ids:
-            _check_known(row, gold_id, corpus_ids)
-        questions[question.id] = question
+        known = tuple(key for key in question.gold_ids if gold.is_known(row, key))
+        questions[question.id] = replace(question, gold_ids=known)
+    gold.finish()
     if not questions:
         raise AgentIRError(f"{name_of(source)}: no questions. Give at least one, with an id and its text.")
     for file in qrels_files:
         if not add_judgements(questions, read_qrels(file, corpus_ids)):
             raise unrelated_judgements(file, name_of(source))
     return list(questions.values())
+
+
+def write_questions(path: Path, questions: Iterable[Question], labelled_by: Literal["model", "person"]) -> None:
+    def row(question: Question) -> dict[str, object]:
+        lists = {"answers": question.answers, "gold_ids": question.gold_ids, "rejected_ids": question.rejected_ids}
+        fields = {"format": f"{QUESTIONS_FORMAT}.v1", "id": question.id, "question": question.text}
+        return fields | {name: items for name, items in lists.items() if items} | {"labelled_by": labelled_by}
+
+    write_lines(path, map(row, questions))
+
+
+def check_labels_file(path: Path, labelled_by: Literal["model", "person"], force: bool = False) -> None:
+    """Like any output file, but a judge must not write over a person's review, nor a review go on in a judge's file."""
+    check_output_file(path, own_format=QUESTIONS_FORMAT, force=force)
+    rows = read_table(path, (_ID, _TEXT)) if path.is_file() and not force else ()
+    if any(row.text(["labelled_by"]) != labelled_by for row in rows):
+        raise AgentIRError(f"{path} holds labels that were not made by a {labelled_by}. Choose another --out.")
 
 
 def add_judgements(questions: dict[str, Question], qrels: Qrels) -> bool:
@@ -65,14 +89,16 @@ def unrelated_judgements(qrels: str, questions: str) -> AgentIRError:
 def read_qrels(source: str, corpus_ids: Container[str] | None = None) -> Qrels:
     """Read BEIR or TREC judgements as query id to document id to grade."""
     qrels: Qrels = {}
+    gold = _GoldCheck(corpus_ids)
     for row in _trec_rows(source) if _is_trec(source) else read_table(source, _QREL_COLUMNS):
         query_id = row.id(_QREL_COLUMNS[0])
         document_id = row.id(_QREL_COLUMNS[1])
         grade = _grade(row)
-        if grade > 0:
-            _check_known(row, document_id, corpus_ids)
+        if grade > 0 and not gold.is_known(row, document_id):
+            continue
         if qrels.setdefault(query_id, {}).setdefault(document_id, grade) != grade:
             raise row.error(f"'{document_id}' has two different grades for query '{query_id}'. Keep one.")
+    gold.finish()
     if not qrels:
         raise AgentIRError(f"{source}: no judgements. Give lines of query id, document id and grade.")
     return qrels
@@ -114,7 +140,8 @@ def _parse_question(row: Row) -> Question:
     if not text:
         raise row.missing("question text", _TEXT)
     answers = [answer for name in _ANSWERS if row.find([name]) for answer in _answers(row, name)]
-    return Question(row.id(_ID) if row.find(_ID) else text, text, tuple(dict.fromkeys(answers)), row.ids(_GOLD))
+    question_id = row.id(_ID) if row.find(_ID) else text
+    return Question(question_id, text, tuple(dict.fromkeys(answers)), row.ids(_GOLD), row.ids(["rejected_ids"]))
 
 
 def _answers(row: Row, name: str) -> list[str]:
@@ -124,12 +151,28 @@ def _answers(row: Row, name: str) -> list[str]:
     return split_cell(value, ";") if row.cells_are_text and name != "answer" else strings_in(value)
 
 
-def _check_known(row: Row, document_id: str, corpus_ids: Container[str] | None) -> None:
-    if corpus_ids is not None and document_id not in corpus_ids:
-        raise row.error(
-            f"the gold id '{document_id}' is not in the corpus. "
-            "Use the corpus or index that these labels are for, or remove the id."
-        )
+class _GoldCheck:
+    """A few unknown ids are documents that were deleted, and are left out. Many mean that this is another corpus."""
+
+    def __init__(self, corpus_ids: Container[str] | None) -> None:
+        self._corpus_ids = corpus_ids
+        self._known: set[str] = set()
+        self._unknown: dict[str, str] = {}
+
+    def is_known(self, row: Row, document_id: str) -> bool:
+        if self._corpus_ids is None or document_id in self._corpus_ids:
+            self._known.add(document_id)
+            return True
+        self._unknown.setdefault(document_id, f"{row.where}: the gold id '{document_id}' is not in the corpus.")
+        return False
+
+    def finish(self) -> None:
+        if not self._unknown:
+            return
+        first = next(iter(self._unknown.values()))
+        if len(self._unknown) >= len(self._known):
+            raise AgentIRError(f"{first} Use the corpus or index that these labels are for, or remove the id.")
+        log.warning("%s %d such id(s) are left out, as deleted documents.", first, len(self._unknown))
 
 
 def _grade(row: Row) -> int:

@@ -90,7 +90,7 @@ class OpenAIChat:
             written = int(usage.get("completion_tokens") or len(json.dumps(message)) // _CHARACTERS_PER_TOKEN)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise self._explain(200, text) from None
-        cost = (read * self._config.input_price + written * self._config.output_price) / 1e6
+        cost = self._config.cost(read, written)
         cut_off = choice.get("finish_reason") == "length"
         return Reply(
             text_of(message.get("content")),

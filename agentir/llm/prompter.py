@@ -30,7 +30,7 @@ class Prompter:
 
     def ask(self, prompt: str, parse: Callable[[str], T | None], reminder: str) -> T | None:
         """Give None if no attempt parses. A retry adds `reminder`, or a greedy model would repeat itself."""
-        path = self.cache / f"{value_digest([self.identity, prompt])[:32]}.json" if self.cache else None
+        path = self._path(prompt)
         with suppress(AgentIRError):
             cached = parse(read_stored(path, _Answer).text) if path else None
             if cached is not None:
@@ -43,3 +43,10 @@ class Prompter:
                     write_json(path, _Answer(reply.without_thinking))
                 return answer
         return None
+
+    def has_cached(self, prompt: str) -> bool:
+        path = self._path(prompt)
+        return path is not None and path.is_file()
+
+    def _path(self, prompt: str) -> Path | None:
+        return self.cache / f"{value_digest([self.identity, prompt])[:32]}.json" if self.cache else None

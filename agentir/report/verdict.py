@@ -80,6 +80,8 @@ def caveats(report: Report) -> list[str]:
     notes = []
     if report["demo"]:
         notes.append("This is the demo. Its data is generated, so its figures say nothing about real agents.")
+    if report.get("generated_questions"):
+        notes.append("A model wrote these questions from the corpus. Real users ask otherwise, so train again on logs.")
     if "data" not in report:  # it was scored by live agents alone
         return notes
     notes += evidence_caveats(report["evidence"])
@@ -106,6 +108,8 @@ def evidence_caveats(evidence: dict[str, int]) -> list[str]:
             "They are scored against evidence inferred from their logs, which favours BM25 and the retriever "
             "that made the logs."
         )
+    if evidence.get("judge"):
+        notes.append(f"{evidence['judge']} scored episodes have model-labelled evidence, from the judge.")
     if evidence["unscored"]:
         notes.append(f"{evidence['unscored']} test episode(s) have no known evidence and are not scored.")
     return notes

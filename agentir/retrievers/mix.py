@@ -105,7 +105,7 @@ def softmax_shares(ranking: Ranking, temperature: float, count: int = _LEADERS) 
 def _pointed(
     index: Index, request: SearchRequest, vector: np.ndarray, neighbours: Ranking, allowed: np.ndarray | None
 ) -> np.ndarray:
-    unwanted = index.rows_of([*request.exclude, *(str(hit.id) for hit in request.seen)])
+    unwanted = index.rows_of(request.seen_ids.union(request.exclude))
     pointed = index.names.pointed_to_by(softmax_shares(neighbours, _LEADER_TEMPERATURE))
     rows = [
         row for row, share in pointed.items() if share and row not in unwanted and (allowed is None or allowed[row])

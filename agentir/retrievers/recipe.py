@@ -10,7 +10,7 @@ from agentir.context import FULL_CONTEXT
 from agentir.encoders.card import Fusion, ModelCard, read_card
 from agentir.errors import AgentIRError
 from agentir.retrievers.document_side import Arrays, LearnedDocuments
-from agentir.retrievers.mix import Mix
+from agentir.retrievers.mix import QUESTION_ALONE, STEP, Mix
 from agentir.settings import Context, Mode
 from agentir.util.storage import file_digest, read_stored, write_json
 
@@ -35,6 +35,11 @@ class Recipe(Struct, frozen=True):
 
 # Reasoning hurts a small model that was not trained to read it, and helps BM25.
 UNTRAINED = Recipe(Mix.of("query"), "reasoning")
+# For a run with nothing to validate on. Of those tried on three sets' training logs, it was the best on each.
+WITHOUT_LOGS = Recipe(
+    Mix({"query": 0.5, STEP: 0.25, QUESTION_ALONE: 0.25}, {"query": 0.67, STEP: 0.33}, {"query": 1.0}, pointing=0.3),
+    "reasoning",
+)
 
 
 def training_context(card: ModelCard | None, given: Context) -> Context:

@@ -51,6 +51,13 @@ def parse_ranking(reply: str, count: int) -> list[int] | None:
     return list(dict.fromkeys([*named, *range(count)])) if named else None
 
 
+def numbered_passages(documents: Sequence[Document], tokens: TokenCounter, snippet_tokens: int) -> str:
+    """A line for each. Footnote marks such as [3] would be mistaken for passage numbers."""
+    snippets = (" ".join(tokens.head(document.content, snippet_tokens).split()) for document in documents)
+    unmarked = (_NUMBER.sub(r"(\1)", snippet) for snippet in snippets)
+    return "\n".join(f"[{number}] {snippet}" for number, snippet in enumerate(unmarked, 1))
+
+
 class ListwiseScorer:
     def __init__(self, prompter: Prompter, settings: RankSettings, tokens: TokenCounter) -> None:
         self._prompter = prompter
@@ -65,28 +72,22 @@ class ListwiseScorer:
 
         A long list is read in half-overlapping windows from its end, which carries the best to the front.
         """
-        snippets = [self._snippet(document) for document in documents]
         order = list(range(len(documents)))
         size = self._settings.window
         for start in [*range(len(order) - size, 0, -(size // 2)), 0] if len(order) > 1 else []:
             window = order[start : start + size]
-            ranking = self._rank(task, [snippets[position] for position in window])
+            ranking = self._rank(task, [documents[position] for position in window])
             if ranking is None:
                 return None
             order[start : start + size] = [window[position] for position in ranking]
         return [-float(order.index(position)) for position in range(len(documents))]
 
-    def _snippet(self, document: Document) -> str:
-        """Footnote marks such as [3] would be mistaken for passage numbers."""
-        words = self._tokens.head(document.content, self._settings.snippet_tokens).split()
-        return _NUMBER.sub(r"(\1)", " ".join(words))
-
-    def _rank(self, task: str, snippets: Sequence[str]) -> list[int] | None:
-        passages = "\n".join(f"[{number}] {snippet}" for number, snippet in enumerate(snippets, 1))
-        prompt = _LISTWISE_PROMPT.format(task=task, passages=passages, count=len(snippets))
+    def _rank(self, task: str, documents: Sequence[Document]) -> list[int] | None:
+        passages = numbered_passages(documents, self._tokens, self._settings.snippet_tokens)
+        prompt = _LISTWISE_PROMPT.format(task=task, passages=passages, count=len(documents))
         try:
             return self._prompter.ask(
-                prompt, lambda reply: parse_ranking(reply, len(snippets)), "Give only numbers in brackets."
+                prompt, lambda reply: parse_ranking(reply, len(documents)), "Give only numbers in brackets."
             )
         except ServiceError as error:
             if error.status == "context_overflow":

@@ -21,4 +21,4 @@ class SkipSeen:
 def without_seen(request: SearchRequest) -> SearchRequest:
     if request.keep_seen:
         return request
-    return replace(request, exclude=frozenset(request.exclude).union(str(hit.id) for hit in request.seen))
+    return replace(request, exclude=request.seen_ids.union(request.exclude))

@@ -49,7 +49,7 @@ def named_reasoning(search: SearchState) -> Signal:
 
 def named_by_shown(search: SearchState) -> Signal:
     """What the documents shown so far point to, and most of all those that match the question."""
-    shown = search.index.rows_of(str(hit.id) for hit in search.request.seen)
+    shown = search.index.rows_of(search.request.seen_ids)
     rows = search.only_allowed(np.array(sorted(shown), dtype=np.int64))
     relevance = Ranking.of(rows, scaled_to_top(search.goal_scores)[rows])
     pointed = search.index.names.pointed_to_by(softmax_shares(relevance, _SHOWN_TEMPERATURE))

@@ -1,7 +1,6 @@
 """The HTTP routes."""
 
 import base64
-from importlib import resources
 from typing import Any
 
 from fastapi import APIRouter, HTTPException
@@ -9,19 +8,18 @@ from fastapi.responses import HTMLResponse
 
 from agentir.records import Hit, SearchRequest
 from agentir.serve.bodies import MOST_ITEMS, EmbeddingsBody, FoundHit, Hits, RetrieveBody, SearchBody
+from agentir.serve.running import page
 from agentir.serve.service import Service, Side
 from agentir.util.text import replace_surrogates
 
 _EMBEDDING_MODELS: dict[str, Side] = {"agentir-query": "query", "agentir-document": "document"}
 _SEARCH_R1_TOPK = 3
 _MOST_HITS = 50_000
-_PAGE_POLICY = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 
 
 def search_routes(service: Service) -> APIRouter:
     router = APIRouter()
     config = service.config
-    page = (resources.files("agentir.serve") / "page.html").read_text(encoding="utf-8")
 
     def checked(k: int, field: str) -> int:
         if k > config.serve.max_k:
@@ -72,7 +70,7 @@ def search_routes(service: Service) -> APIRouter:
 
     @router.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+        return page("page.html")
 
     return router
 

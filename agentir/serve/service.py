@@ -15,7 +15,7 @@ from agentir.config import Config
 from agentir.context import FULL_CONTEXT
 from agentir.encoders.base import TextEncoder
 from agentir.encoders.loading import document_encoder
-from agentir.formats.logs.served import SERVED_FORMAT, ServedSearch
+from agentir.formats.logs.served import SERVED_FORMATS, ServedSearch
 from agentir.formats.rendered import parse_rendered
 from agentir.records import Document, Hit, SearchRequest
 from agentir.retrievers.mix import Mix, request_vectors, weighted_inputs
@@ -33,7 +33,7 @@ class Service:
         self.index, self.config = open_folder(folder, config)
         self._log = Path(config.serve.log) if config.serve.log else None
         if self._log:
-            check_log_file(self._log, SERVED_FORMAT)
+            check_log_file(self._log, SERVED_FORMATS[0])
         encoder = self._query_encoder if self.config.search.uses_encoder else None
         self._retriever = open_retriever(self.index, self.config, encoder)
         self._batcher = Batcher(config.serve.batch)

@@ -1,12 +1,12 @@
 """Infers an episode's evidence from its log, for questions that have no gold documents."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from agentir.index.index import Index
-from agentir.records import Episode
+from agentir.records import Episode, Trajectory
 from agentir.settings import Labels
 from agentir.synth.signals import Signals, read_signals
 from agentir.util.progress import progress_bar
@@ -34,19 +34,35 @@ def with_evidence(episodes: Sequence[Episode], index: Index, labels: Labels = "a
     with progress_bar("Finding evidence", len(episodes), "episodes") as bar:
         for episode in episodes:
             is_wanted = labels == "log" or (labels == "auto" and not episode.evidence)
-            labelled.append(infer_evidence(episode, index) if is_wanted and episode.source != "log" else episode)
+            labelled.append(infer_evidence(episode, index) if is_wanted and episode.source == "gold" else episode)
             bar.update()
     return labelled
 
 
 def infer_evidence(episode: Episode, index: Index) -> Episode:
+    """Where the document that an episode relied on is gone, the next best match is no stand-in for it."""
     evidence: dict[str, float] = {}
     for row, signals in read_signals(episode, index).items():
         confidence = max(_confidence_from_use(signals), _confidence_from_fit(signals))
         source_id = index.documents[row].source_id
-        if confidence >= max(MIN_CONFIDENCE, evidence.get(source_id, 0)):
+        is_admissible = signals.cited or signals.opened or not episode.trajectory.deleted
+        if is_admissible and confidence >= max(MIN_CONFIDENCE, evidence.get(source_id, 0)):
             evidence[source_id] = round(confidence, 3)
-    return replace(episode, evidence=dict(sorted(evidence.items(), key=lambda item: -item[1])), source="log")
+    return replace(episode, evidence=with_ratings(evidence, episode.trajectory, index), source="log")
+
+
+def with_ratings(evidence: Mapping[str, float], trajectory: Trajectory, index: Index) -> dict[str, float]:
+    """A user's rating outweighs what was inferred or judged. The surest evidence comes first."""
+    rejected = rejected_sources(trajectory, index)
+    liked = (index.source_id(key) for key, is_liked in trajectory.liked_hits.items() if is_liked)
+    kept = {key: confidence for key, confidence in evidence.items() if key not in rejected}
+    kept |= dict.fromkeys(filter(None, liked), 1.0)
+    return dict(sorted(kept.items(), key=lambda item: -item[1]))
+
+
+def rejected_sources(trajectory: Trajectory, index: Index) -> set[str]:
+    """A rating may name a passage, and stands for its whole document."""
+    return {index.source_id(key) or key for key in trajectory.rejected_sources}
 
 
 def _confidence_from_use(signals: Signals) -> float:

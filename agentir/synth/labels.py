@@ -16,7 +16,8 @@ from agentir.records import Document, Episode, Example, Hit, Label, Pool, Search
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.scorers import in_order, one_score_each
 from agentir.settings import SynthSettings
-from agentir.synth.evidence import with_evidence
+from agentir.synth.evidence import rejected_sources, with_evidence
+from agentir.synth.second_opinion import with_second_opinion
 from agentir.util.progress import progress_bar
 
 Scored = list[tuple[Document, float]]
@@ -41,7 +42,7 @@ class Labelled(NamedTuple):
 def label_steps(episodes: Sequence[Episode], retriever: Dense, oracle: Oracle, settings: SynthSettings) -> Labelled:
     """Make a row for each search that can be labelled."""
     index = retriever.index
-    episodes = with_evidence(episodes, index, settings.labels)
+    episodes = with_second_opinion(with_evidence(episodes, index, settings.labels), retriever)
     skipped: Counter[str] = Counter()
     steps = []
     for episode in map(_with_reads_as_searches, episodes):
@@ -100,16 +101,22 @@ def _skip_reason(episode: Episode, query: str, settings: SynthSettings) -> str |
         return "outcome_unknown" if episode.trajectory.correct is None else "wrong_answer"
     if settings.labels == "gold" and episode.source != "gold":
         return "no_gold"
-    if not episode.evidence:
-        return "no_gold" if episode.source == "gold" else "no_evidence_in_log"
-    return None
+    if episode.evidence:
+        return None
+    if episode.trajectory.deleted:
+        return "deleted_document"
+    if episode.trajectory.rejected_sources:
+        return "rejected_answer"
+    return {"gold": "no_gold", "judge": "nothing_judged_needed", "log": "no_evidence_in_log"}[episode.source]
 
 
 def make_pool(episode: Episode, step: int, hits: Sequence[Hit], index: Index, size: int) -> Pool:
     """The evidence first, then the query's own hits, cut back to `size`."""
     query = episode.trajectory.steps[step].query
     evidence = [_best_passage(index, source, f"{query} {episode.question.text}") for source in episode.evidence]
-    rows = list(dict.fromkeys([*evidence, *(index.row(hit.id) for hit in hits if hit.id)]))
+    rejected = rejected_sources(episode.trajectory, index)  # so that no oracle can pick one
+    others = (index.row(hit.id) for hit in hits if hit.id and hit.source_id not in rejected)
+    rows = list(dict.fromkeys([*evidence, *others]))
     return Pool(episode, step, tuple(index.documents[row] for row in rows[: max(size, len(evidence) + 1)]))
 
 

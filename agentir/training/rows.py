@@ -1,10 +1,10 @@
-"""Training rows, split by question."""
+"""Training rows, split by question and by conversation."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from agentir.errors import AgentIRError
-from agentir.evaluation.splits import QuestionKeys, hold_out
+from agentir.evaluation.splits import SplitKeys, hold_out
 from agentir.records import Example
 from agentir.settings import TrainSettings
 
@@ -17,10 +17,11 @@ class SplitRows:
 
     def __init__(self, rows: Iterable[Example], settings: TrainSettings, seed: int) -> None:
         self.all = rows
-        self.question_of = QuestionKeys(example.trajectory for example in rows)
-        self.questions = self.question_of.all()
-        share = min(settings.validation_share, _MOST_VALIDATION_QUESTIONS / len(self.questions))
-        self.held = set(hold_out(list(self.questions), str, share, f"validation {seed}")[1])
+        self.question_of = SplitKeys(example.trajectory for example in rows)
+        self.questions = self.question_of.questions
+        groups = self.question_of.groups
+        share = min(settings.validation_share, _MOST_VALIDATION_QUESTIONS / len(groups))
+        self.held = set(hold_out(list(groups), str, share, f"validation {seed}")[1])
         if not self.held:
             raise AgentIRError("All rows are about one question, so none can be held out for validation. Add more.")
 

@@ -17,8 +17,8 @@ REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
 # What each kind of folder may write or remove.
 _NAMES: dict[Kind, str] = {
     "index": r"index\.json|(documents|vectors|bm25|catalog|faiss)-(draft|[0-9a-f]{16}).*",
-    "run": r"(base-)?index|model|variants|checkpoints|live|replies|tensorboard|rows\.jsonl|report\.(html|md|csv)|"
-    r"(report|retriever|stages|usage)\.json",
+    "run": r"(base-)?index|model|variants|checkpoints|live|replies|tensorboard|(rows|questions)\.jsonl|"
+    r"report\.(html|md|csv)|(report|retriever|stages|usage)\.json",
     "rollout": r"episodes|transcripts|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
     "ablation": r"indexes|labels|models|scores|live|replies|usage\.json|report\.(json|html|md|csv)",
     "export": r"runs|evaluation_summary\.json",

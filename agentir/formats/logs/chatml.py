@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from agentir.formats.logs.chat import read_turn
+from agentir.formats.logs.prose import read_prose
 from agentir.formats.logs.tagged import CALL_TAG
 from agentir.formats.logs.transcript import Transcript
 
@@ -53,6 +53,6 @@ def read_text(text: str, transcript: Transcript) -> None:
         text = f"{_START}user\n{prompt}{_START}assistant\n{output}"
     before, *parts = _ROLE.split(text.replace("<|im_end|>", "").replace("<|endoftext|>", ""))
     if not parts:
-        read_turn("assistant", before, transcript)
+        read_prose("assistant", before, transcript)
     for role, content in zip(parts[::2], parts[1::2], strict=True):
-        read_turn(role, content.strip(), transcript)
+        read_prose(role, content.strip(), transcript)

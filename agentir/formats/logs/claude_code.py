@@ -12,7 +12,7 @@ _STREAMED = ("system", "user", "assistant", "result", "stream_event", "rate_limi
 def group_key(record: dict[str, Any]) -> str | None:
     if "session_id" in record and record.get("type") in _STREAMED:
         return "/".join(str(record[key]) for key in ("session_id", "parent_tool_use_id") if record.get(key))
-    if "sessionId" not in record:
+    if "sessionId" not in record or "type" not in record:
         return "" if record.get("type") in _BOOKKEEPING else None
     thread = f"/{record.get('agentId', 'sidechain')}" if record.get("isSidechain") else ""
     return f"{record['sessionId']}{thread}"
@@ -20,8 +20,9 @@ def group_key(record: dict[str, Any]) -> str | None:
 
 def read_group(records: list[dict[str, Any]], transcript: Transcript) -> None:
     reply_id = None
+    transcript.conversation = transcript.id.partition("/")[0]
     for record in records:
-        if record.get("type") not in ("user", "assistant") or record.get("isMeta"):
+        if record.get("type") not in ("user", "assistant") or record.get("isMeta") or record.get("isCompactSummary"):
             continue
         (message,) = objects([record.get("message")], "message")
         transcript.agent = transcript.agent or scalar(message.get("model"))

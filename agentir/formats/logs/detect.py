@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +12,19 @@ import msgspec
 
 from agentir.errors import AgentIRError
 from agentir.formats.jsonfile import TOO_DEEP, parse_json, read_json
-from agentir.formats.logs import browsecomp, chatml, claude_code, messages, react, rollout, served, spans
+from agentir.formats.logs import (
+    api_calls,
+    browsecomp,
+    chatml,
+    claude_code,
+    codex,
+    gemini_cli,
+    messages,
+    react,
+    rollout,
+    served,
+    spans,
+)
 from agentir.formats.logs.transcript import Transcript, objects
 from agentir.formats.textfile import TextFile, data_suffix
 from agentir.records import Trajectory
@@ -20,7 +33,7 @@ from agentir.util.storage import convert_stored
 # One record is one episode: `matches(row)` and `read(row, transcript)`.
 ROW_FORMATS = (messages, browsecomp, rollout)
 # Records with the same key are one episode: `group_key(record)` and `read_group(records, transcript)`.
-GROUP_FORMATS = (served, claude_code, spans, messages)
+GROUP_FORMATS = (served, codex, gemini_cli, claude_code, spans, messages)
 # Plain text: `is_text(head)`, `split(lines)` and `read_text(text, transcript)`.
 TEXT_FORMATS = (react, chatml)
 
@@ -100,7 +113,18 @@ def _json_episodes(read: Callable[[], Iterable[tuple[int, Any]]]) -> Iterator[Fo
         if len(members) == sizes[key]:
             del groups[key]
             group_format, name = key
-            yield first_line, _attempt(group_format.read_group, members, name)
+            yield from ((first_line, found) for found in _read_group(group_format, members, name))
+
+
+def _read_group(
+    group_format: ModuleType, records: list[dict[str, Any]], name: str
+) -> list[Transcript | Trajectory | AgentIRError]:
+    if group_format is not api_calls:
+        return [_attempt(group_format.read_group, records, name)]
+    try:
+        return list(map(_read_row, api_calls.conversations(records)))
+    except AgentIRError as error:
+        return [error]
 
 
 def _records(parsed: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
@@ -140,8 +164,10 @@ def _read_row(record: Any) -> Transcript | Trajectory | AgentIRError:
 
 
 def _group_key(record: Any) -> _GroupKey | None:
-    if type(record) is dict and "messages" not in record:
-        for group_format in GROUP_FORMATS:
+    if type(record) is not dict:
+        return None
+    with suppress(RecursionError):  # such a record is reported when it is read as a row
+        for group_format in (api_calls,) if "messages" in record else (api_calls, *GROUP_FORMATS):
             name = group_format.group_key(record)
             if name is not None:
                 return group_format, name

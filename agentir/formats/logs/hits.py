@@ -7,24 +7,35 @@ from typing import Any
 import msgspec
 
 from agentir.formats.fields import parse_literal
+from agentir.formats.logs.printed import parse_printed_objects
 from agentir.formats.logs.transcript import scalar, text_of
 from agentir.records import Hit
 
 _FIELDS = {
-    "id": ("docid", "doc_id", "document_id", "id", "_id", "page_id", "pid"),
-    "title": ("title", "name"),
+    "id": ("docid", "doc_id", "document_id", "id", "_id", "id_", "file_id", "page_id", "pid"),
+    "title": ("title", "name", "filename", "file_name"),
     "text": ("snippet", "text", "contents", "content", "page_content", "body", "description"),
-    "url": ("url", "link", "href", "source"),
+    "url": ("url", "link", "href", "uri", "source"),
     "score": ("score", "_score"),
 }
 _FIELD_OF = {key: field for field, keys in _FIELDS.items() for key in keys}
-_NESTED = ("document", "metadata", "_source")
-_LISTS = ("results", "hits", "documents", "result", "data", "organic", "items", "passages")
+_NESTED = (
+    *("document", "metadata", "meta", "_source", "node", "payload", "kwargs", "data"),
+    *("web", "retrievedContext", "retrieved_context"),
+)
+_LISTS = (
+    *("results", "hits", "documents", "result", "data", "organic", "items", "passages", "matches", "points", "nodes"),
+    *("docs", "sources", "retrievalResults"),
+)
+# What SDKs and tracers wrap a tool's output in.
+_WRAPPERS = ("artifact", "functionResponse", "response", "output", "value", "json", "result", "kwargs", "content")
+_PRINTED_LINKS = re.compile(r"^Links: (\[\{.*\}\])$", re.MULTILINE)
 
 # Each pattern finds where a hit starts. Its text runs to the start of the next.
 _HIT_STARTS = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
+        r"^Node ID: (?P<id>\S+)\nText:",
         r"^DocID: ?(?P<id>\S+)\n(?:\[(?P<title>.*)\]$)?",
         r"^Doc \d+ ?\(Title: (?:\"(?P<title>.{0,500}?)\"|(?P<bare>.{0,500}?))\)(?= |$)",
         r"^\(\d+\)(?P<quote>\")?(?:Title: (?P<title>.{0,500}?) Text:)?",
@@ -80,11 +91,24 @@ def parse_hits(output: Any) -> tuple[Hit, ...]:
         return _hits_in_text(value)
     hits: list[Hit] = []
     for item in value if isinstance(value, list) else [value]:
-        if type(item) is dict and item.get("type") != "text":
-            hits += [hit] if (hit := parse_hit(item)) else []
+        if type(item) is dict and _wrapped(item) is not None:
+            hits += parse_hits(_wrapped(item))
+        elif type(item) is dict:
+            hit = parse_hit(item)
+            hits += [hit] if hit else []
         elif item:
             hits += parse_hits(item if isinstance(item, list) else text_of(item))
     return tuple(hits)
+
+
+def _wrapped(item: dict[str, Any]) -> Any:
+    """The output inside a text part, a tool's message or a provider's envelope. None for a hit."""
+    if "text" in item and (len(item) == 1 or "text" in (item.get("type"), item.get("block_type"))):
+        return item["text"]
+    is_message = "tool_call_id" in item or item.get("type") == "constructor" or "functionResponse" in item
+    is_envelope = is_message or item.keys() <= {"type", "name", "id", "isError", "structuredContent", *_WRAPPERS}
+    is_hit = not is_message and "content" in item and not item.keys().isdisjoint(("id", "name"))
+    return next((item[key] for key in _WRAPPERS if item.get(key)), None) if is_envelope and not is_hit else None
 
 
 def parse_hit(item: dict[str, Any]) -> Hit | None:
@@ -126,9 +150,9 @@ def _structured(output: Any) -> Any:
     if type(output) is str:
         if not output or output[:20].lstrip()[:1] not in ("[", "{"):
             return output
-        parsed = parse_literal(output)
+        parsed = parse_literal(output) or parse_printed_objects(output)
         if parsed is None:
-            return output
+            return [] if output.strip() in ("[]", "{}") else output
         output = parsed
     inner = list_in(output)
     return output if inner is None else inner
@@ -142,7 +166,9 @@ def list_in(value: Any) -> list[Any] | None:
 
 
 def _hits_in_text(text: str) -> tuple[Hit, ...]:
-    if text.startswith(("[", "(", "Doc", "1. [")) or _MAY_START_A_HIT.search(text):
+    if text.startswith("Web search results for query"):  # Claude Code's WebSearch, as its model sees it
+        return tuple(hit for links in _PRINTED_LINKS.findall(text) for hit in parse_hits(links))
+    if text.startswith(("[", "(", "Doc", "1. [", "Node ID")) or _MAY_START_A_HIT.search(text):
         for pattern in _HIT_STARTS:
             starts = list(pattern.finditer(text))
             if starts:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentir.formats.fields import parse_literal
+from agentir.formats.logs.observations import read_request
 from agentir.formats.logs.transcript import Transcript, scalar
+
+_SPEAKERS = ("user", "assistant")
 
 
 def read_span(kind: str, name: str, attributes: dict[str, Any], transcript: Transcript) -> None:
@@ -20,17 +22,17 @@ def read_span(kind: str, name: str, attributes: dict[str, Any], transcript: Tran
             for document in _items(attributes, "retrieval.documents")
         ]
         transcript.retrieval(given, documents or output)
-    elif kind in ("AGENT", "CHAIN") and not transcript.calls and not transcript.question:
-        transcript.question = _task(given)
+    elif kind in ("AGENT", "CHAIN") and not (transcript.calls or transcript.has_request):
+        read_request(given, transcript)
 
 
 def _read_llm(attributes: dict[str, Any], transcript: Transcript) -> None:
     transcript.next_turn()
     transcript.agent = transcript.agent or scalar(attributes.get("llm.model_name"))
-    if not transcript.prompt:
-        for message in _items(attributes, "llm.input_messages"):
-            if message.get("message.role") == "user":
-                transcript.user("\n".join(text for _, text in _parts(message)))
+    if not transcript.has_request:
+        given = _items(attributes, "llm.input_messages")
+        said = [(message.get("message.role"), [text for _, text in _parts(message)]) for message in given]
+        read_request([{"role": role, "content": texts} for role, texts in said if role in _SPEAKERS], transcript)
     for message in _items(attributes, "llm.output_messages"):
         for kind, text in _parts(message):
             transcript.think(text) if kind == "reasoning" else transcript.say(text.removeprefix("Thought:"))
@@ -53,10 +55,3 @@ def _items(attributes: dict[str, Any], name: str) -> list[dict[str, Any]]:
             if number.isdecimal():
                 items.setdefault(int(number), {})[rest] = value
     return [items[number] for number in sorted(items)]
-
-
-def _task(given: Any) -> str:
-    value = parse_literal(given) if isinstance(given, str) and given.startswith("{") else given
-    if isinstance(value, dict):
-        value = next((value[key] for key in ("task", "question", "input", "query") if key in value), "")
-    return scalar(value)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentir.formats.fields import parse_literal
+from agentir.formats.logs.observations import read_request
 from agentir.formats.logs.transcript import Transcript, scalar, text_of
 
 
@@ -11,7 +12,10 @@ def read_span(attributes: dict[str, Any], transcript: Transcript) -> None:
         return next((attributes[f"gen_ai.{name}"] for name in names if f"gen_ai.{name}" in attributes), None)
 
     operation = get("operation.name")
-    if operation == "execute_tool":
+    if "ai.toolCall.name" in attributes:  # the AI SDK's own names
+        call = transcript.call(attributes["ai.toolCall.name"], attributes.get("ai.toolCall.args"))
+        call.output = attributes.get("ai.toolCall.result")
+    elif operation == "execute_tool":
         call = transcript.call(get("tool.name"), get("tool.call.arguments", "tool.args"))
         call.output = get("tool.call.result", "output")
     elif operation == "retrieval":
@@ -19,9 +23,8 @@ def read_span(attributes: dict[str, Any], transcript: Transcript) -> None:
     elif operation in ("chat", "call_llm", "text_completion", "generate_content"):
         transcript.next_turn()
         transcript.agent = transcript.agent or scalar(get("request.model"))
-        for message in [] if transcript.prompt else _objects(get("input.messages")):
-            if message.get("role") == "user":
-                transcript.user(text_of(message.get("parts") or message.get("content")))
+        if not transcript.has_request:
+            read_request(get("input.messages"), transcript)
         for message in _objects(get("output.messages")):
             for part in _objects(message.get("parts")):
                 (transcript.think if part.get("type") == "reasoning" else transcript.say)(text_of(part))

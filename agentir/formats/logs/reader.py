@@ -2,7 +2,6 @@
 
 import glob
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -11,8 +10,10 @@ from typing import Any
 import msgspec
 
 from agentir.errors import AgentIRError
+from agentir.formats.feedback import FeedbackFile
 from agentir.formats.logs.detect import Found, episodes_in, find_episodes, too_deep
-from agentir.formats.logs.steps import to_trajectory
+from agentir.formats.logs.exchanges import to_trajectories
+from agentir.formats.logs.tally import Tally, listed
 from agentir.formats.logs.transcript import Transcript
 from agentir.formats.tables import name_of
 from agentir.formats.textfile import TextFile, data_suffix, files_under
@@ -43,65 +44,67 @@ class LogReader:
         self._records = [source for source in sources if not isinstance(source, str | os.PathLike)]
         self.name = ", ".join(paths) or name_of(sources)
         self._files = list({file.resolve(): file for path in paths for file in _expand(path)}.values())
-        if ignore and len(self._files) > 1:
-            self._files = [file for file in self._files if file.resolve() != ignore.resolve()]
+        others = [Path(path).resolve() for path in (ignore, config.feedback) if path]
+        self._files = [file for file in self._files if file.resolve() not in others] or self._files
         self._config = config
-        self._other_tools: Counter[str] = Counter()
+        self._feedback = FeedbackFile(config.feedback, config.rating_max) if config.feedback else None
+        self._tally = Tally()
         self._problems: list[str] = []
-        self._file_reads = 0
-        self._episodes = self._skipped = self._queries = self._with_reasoning = self._no_query = self._hits = 0
+        self._skipped = 0
 
     def __iter__(self) -> Iterator[Trajectory]:
         for path in self._files:
             yield from self._read(find_episodes(TextFile(path)), path)
         yield from self._read(episodes_in(self._records), Path("logs"))
-        _refuse_if_mostly_unreadable(self.name, self._episodes, self._skipped, self._problems)
-        if not self._episodes:
+        counts = self._tally.counts
+        _refuse_if_mostly_unreadable(self.name, counts["episodes"], self._skipped, self._problems)
+        if not counts["episodes"]:
             raise AgentIRError(f"{self.name}: no episodes. Give a log that has some.")
-        if not (self._queries or self._file_reads):
+        if not (counts["queries"] or self._tally.file_reads):
             raise AgentIRError(f"{self.name}: no searches found. {self._why_no_searches()}")
-        for problem in self._problems:
-            log.warning("Skipped %s", problem)
-        if self._skipped > len(self._problems):
-            log.warning("Skipped %d more unreadable episode(s).", self._skipped - len(self._problems))
+        self._warn()
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "episodes": self._episodes,
-            "queries": self._queries,
-            "with_reasoning": self._with_reasoning,
-            "hits": self._hits,
-            "searches_without_query": self._no_query,
-            "other_tools": dict(self._other_tools),
-            "skipped": self._skipped,
-            "problems": self._problems,
-        }
+        return self._tally.summary() | {"skipped": self._skipped, "problems": self._problems}
 
     def _read(self, found: Iterator[Found], path: Path) -> Iterator[Trajectory]:
         readable = unreadable = 0
         first_problem = ""
         name = replace_surrogates(path.name)[0]
-        for line, episode in found:
-            if isinstance(episode, Transcript):
-                try:
-                    episode = to_trajectory(episode, f"{name}:{line}", self._config)
-                except RecursionError:
-                    episode = too_deep()
-            if isinstance(episode, AgentIRError):
-                problem = f"{path}:{line}: {episode}"
+        for line, record in found:
+            episodes = self._episodes_of(record, f"{name}:{line}")
+            if isinstance(episodes, AgentIRError):
+                problem = f"{path}:{line}: {episodes}"
                 self._skip(problem)
                 unreadable += 1
                 first_problem = first_problem or problem
                 if unreadable >= _GIVE_UP_AFTER and not readable:
                     break
                 continue
-            if episode.steps or episode.question or episode.conclusion:
-                readable += 1
-                self._count(episode)
+            readable += bool(episodes)
+            for episode in map(self._feedback.apply, episodes) if self._feedback else episodes:
+                self._tally.add(episode)
                 yield episode
         # Where each episode has a file of its own, one bad file is only one broken episode.
         if unreadable > 1:
             _refuse_if_mostly_unreadable(str(path), readable, unreadable, [first_problem])
+
+    def _episodes_of(
+        self, record: Transcript | Trajectory | AgentIRError, name: str
+    ) -> list[Trajectory] | AgentIRError:
+        if not isinstance(record, Transcript):
+            return record if isinstance(record, AgentIRError) else [record]
+        try:
+            episodes = to_trajectories(record, name, self._config)
+        except RecursionError:
+            return too_deep()
+        if record.unread and (self._config.strict or not any(episode.steps for episode in episodes)):
+            return AgentIRError(f"it holds what no reader understands ({record.unread[0]}). See docs/logs.md.")
+        episodes = [episode for episode in episodes if episode.steps or episode.question or episode.conclusion]
+        if not (episodes or record.unused_feedback):
+            record.unread.append("record with no request, call or reply")
+        self._tally.add_transcript(record)
+        return episodes
 
     def _skip(self, problem: str) -> None:
         if self._config.strict:
@@ -110,26 +113,25 @@ class LogReader:
         if len(self._problems) < _PROBLEMS_SHOWN:
             self._problems.append(problem)
 
-    def _count(self, trajectory: Trajectory) -> None:
-        self._episodes += 1
-        for step in trajectory.steps:
-            self._file_reads += bool(step.arguments and step.opened)
-            if step.kind != "search":
-                self._other_tools[step.tool] += 1
-            elif step.query:
-                self._queries += 1
-                self._with_reasoning += bool(step.reasoning)
-                self._hits += len(step.hits)
-            else:
-                self._no_query += 1
+    def _warn(self) -> None:
+        for problem in self._problems:
+            log.warning("Skipped %s", problem)
+        if self._skipped > len(self._problems):
+            log.warning("Skipped %d more unreadable episode(s).", self._skipped - len(self._problems))
+        if self._feedback:
+            self._tally.rating_numbers |= self._feedback.numbers
+            unused = self._feedback.unused
+            if unused:
+                self._tally.unused_feedback[f"rows that name no episode here, from {unused[0]}"] = len(unused)
+        self._tally.warn(self.name, self._config.rating_max)
 
     def _why_no_searches(self) -> str:
-        if self._no_query:
-            return f"{self._no_query} search call(s) had no readable query. Name its argument with --query-argument."
-        if not self._other_tools:
+        no_query = self._tally.counts["searches_without_query"]
+        if no_query:
+            return f"{no_query} search call(s) had no readable query. Name its argument with --query-argument."
+        if not self._tally.other_tools:
             return "The episodes call no tools. See docs/logs.md for the formats."
-        tools = ", ".join(f"{name} ({calls})" for name, calls in self._other_tools.most_common(20))
-        return f"Tools seen: {tools}. Name the one that searches with --search-tool."
+        return f"Tools seen: {listed(self._tally.other_tools)}. Name the one that searches with --search-tool."
 
 
 def _refuse_if_mostly_unreadable(name: str, readable: int, unreadable: int, problems: Sequence[str]) -> None:

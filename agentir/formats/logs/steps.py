@@ -1,4 +1,4 @@
-"""Turns a transcript into a trajectory, by telling searches from other tool calls."""
+"""Turns tool calls into steps, by telling searches from the rest."""
 
 import re
 from functools import lru_cache
@@ -6,11 +6,10 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agentir.formats.answer import short_answer
 from agentir.formats.fields import parse_literal, strings_in
 from agentir.formats.logs.hits import hits_per_query, parse_hits
-from agentir.formats.logs.transcript import Call, Transcript, text_of
-from agentir.records import Hit, Step, Trajectory
+from agentir.formats.logs.transcript import Call, first_of, text_of
+from agentir.records import Hit, Step
 from agentir.settings import ReadSettings
 
 _QUERY_ARGUMENTS = ("query", "queries", "q", "user_query", "search_query", "query_list", "search_term", "keywords")
@@ -23,33 +22,16 @@ _OPENED_CHARACTERS = 2_000  # enough to find the page in the corpus
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SEARCH_NAME = re.compile(r"(?<!re)search|retriev|google|tavily|serp|duckduckgo")
 _NOT_SEARCH_WORDS = {"sql", "replace", "grep"}
+_TOOL_FINDERS = ("ToolSearch", "tool_search", "tool_search_tool_regex", "tool_search_tool_bm25")
 _OPEN_WORDS = {"open", "visit", "read", "get", "fetch", "view", "browse", "click", "scrape", "crawl"}
-_QUESTION_MARKER = re.compile(r"(?:^|\s)(?:Question|User|New task):\s")
 
 
-def to_trajectory(transcript: Transcript, default_id: str, config: ReadSettings) -> Trajectory:
-    steps: list[Step] = []
-    for call in transcript.calls:
-        steps += _steps(call, config)
-    return Trajectory(
-        transcript.id or default_id,
-        transcript.question.strip() or _question_in(transcript.prompt),
-        transcript.question_id or None,
-        transcript.agent,
-        tuple(steps),
-        transcript.conclusion,
-        transcript.answer or short_answer(transcript.reply),
-        transcript.expected_answers,
-        transcript.correct,
-    )
-
-
-def _steps(call: Call, config: ReadSettings) -> list[Step]:
+def steps_of(call: Call, config: ReadSettings) -> list[Step]:
     arguments = named_arguments(call.arguments)
     role = _role_by_name(call.name)
     if _is_search(call, role, arguments, config):
         query = arguments.get(config.query_argument or "query")
-        if type(query) is str:  # nearly every call
+        if type(query) is str and "queries" not in arguments:  # nearly every call
             return [Step(query.strip(), call.reasoning, parse_hits(call.output), (), call.name)]
         queries = _queries(arguments, config.query_argument) or [""]
         hits = hits_per_query(call.output, queries)
@@ -73,11 +55,15 @@ def _is_search(call: Call, role: str, arguments: dict[str, Any], config: ReadSet
     return config.query_argument in arguments or any(hit.title or hit.id or hit.url for hit in parse_hits(call.output))
 
 
+def is_search_name(name: str) -> bool:
+    return _role_by_name(name) == "search"
+
+
 @lru_cache(maxsize=1024)
 def _role_by_name(name: str) -> Literal["search", "open", "other", "never"]:
     own_name = re.split(r"__|\.", name)[-1] or name  # without the MCP server or namespace
     words = {word.lower() for word in _NAME_WORD.findall(own_name)}
-    if words & _NOT_SEARCH_WORDS or own_name == "ToolSearch":
+    if words & _NOT_SEARCH_WORDS or own_name in _TOOL_FINDERS:
         return "never"
     if _SEARCH_NAME.search(own_name.lower()):
         return "search"
@@ -98,11 +84,22 @@ def named_arguments(arguments: Any) -> dict[str, Any]:
 
 
 def _queries(arguments: dict[str, Any], named: str | None) -> list[str]:
-    for key in (named, *_QUERY_ARGUMENTS) if named else _QUERY_ARGUMENTS:
+    """Some calls give all their queries in a list, and the first again by itself."""
+    if named in arguments:
+        return strings_in(arguments[named])
+    if "query" in arguments and "queries" in arguments:
+        return list(dict.fromkeys(strings_in([arguments["query"], arguments["queries"]])))
+    for key in _QUERY_ARGUMENTS:
         if key in arguments:
-            return strings_in(arguments[key])
+            return _texts(arguments[key])
     texts = [value for value in arguments.values() if isinstance(value, str | list)]
     return strings_in(texts[0] if len(texts) == 1 else arguments.get("question") or arguments.get("text"))
+
+
+def _texts(queries: Any) -> list[str]:
+    """Each query may be an object, as in `{"search_query": [{"q": "Orla dam"}]}`."""
+    listed = queries if isinstance(queries, list) else [queries]
+    return strings_in([first_of(item, *_QUERY_ARGUMENTS) if isinstance(item, dict) else item for item in listed])
 
 
 def _opened(arguments: dict[str, Any], output: Any) -> tuple[Hit, ...]:
@@ -117,10 +114,3 @@ def _opened(arguments: dict[str, Any], output: Any) -> tuple[Hit, ...]:
     if len(hits) == 1:
         return (replace(hits[0], text=text_of(output)[:_OPENED_CHARACTERS]),)
     return tuple(hits)
-
-
-def _question_in(prompt: str) -> str:
-    """Many prompts put the instructions first and mark the question."""
-    markers = list(_QUESTION_MARKER.finditer(prompt)) if ":" in prompt else []
-    question = prompt[markers[-1].end() :] if markers else prompt
-    return question.strip().removesuffix("Assistant:").strip()

@@ -49,9 +49,9 @@ def _read_span(text: str, opened: str, closed: bool, transcript: Transcript) -> 
         # Training cuts long results, closing tag and all. The model's next block is then the only boundary.
         result, think, rest = (text, "", "") if closed else text.partition("<think>")
         transcript.result(result.strip())
-        _read_prose(think + rest, transcript)
+        _read_untagged(think + rest, transcript)
     elif role is None or not closed:
-        _read_prose(text, transcript)
+        _read_untagged(text, transcript)
     elif role == "query":
         transcript.call("search", {"query": text})
     elif role == "call":
@@ -62,7 +62,7 @@ def _read_span(text: str, opened: str, closed: bool, transcript: Transcript) -> 
         transcript.say(text)
 
 
-def _read_prose(text: str, transcript: Transcript) -> None:
+def _read_untagged(text: str, transcript: Transcript) -> None:
     """Think tags often lack their partner, so text before a closing tag or after an opening one is reasoning."""
     if "think>" not in text:
         return transcript.say(text)

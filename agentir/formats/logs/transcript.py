@@ -8,9 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from agentir.errors import AgentIRError, suggest
-from agentir.formats.fields import strings_in
+from agentir.formats.fields import parse_literal, strings_in
+from agentir.formats.logs import requests
+from agentir.formats.logs.ratings import Rating, find_rating
 from agentir.util.text import words
 
+_CONVERSATION_FIELDS = ("conversation_id", "thread_id", "session_id", "chat_id", "conversationId", "sessionId")
+_KEPT_FOLLOW_UPS = 3
 _VERDICTS = {"true": True, "yes": True, "correct": True, "false": False, "no": False, "incorrect": False}
 
 
@@ -22,30 +26,43 @@ class Call(Struct):
     is_retrieval: bool = False  # the log itself says that this call is a search
 
 
-class Transcript:
-    """Collects one episode's events, and gives each tool call its reasoning and its result."""
+class Exchange(Struct):
+    """One message of the user's, and all that the agent did about it."""
 
-    __slots__ = (
-        "_by_id", "_is_stale", "_speech", "_thought", "_turn_has_calls", "agent", "answer",
-        "calls", "correct", "expected_answers", "id", "prompt", "question", "question_id", "waiting",
-    )  # fmt: skip
+    request: tuple[str, ...] = ()  # the message, after those that it follows up
+    first_call: int = 0
+    is_courtesy: bool = False
+    reply: str = ""
+    conclusion: str = ""
+    rating: Rating | None = None
+    hit_ratings: dict[str, Rating] = {}
+
+
+class Transcript:
+    """Collects one conversation's events, and gives each tool call its request, its reasoning and its result."""
 
     def __init__(self) -> None:
-        self.id = self.question_id = self.agent = self.question = self.prompt = self.answer = ""
+        self.id = self.question_id = self.conversation = self.agent = self.question = self.answer = ""
         self.expected_answers: tuple[str, ...] = ()
         self.correct: bool | None = None
+        self.overall = Exchange()  # holds the ratings of the whole conversation
         self.calls: list[Call] = []
+        self.exchanges = [Exchange()]
+        self.unread: list[str] = []  # the kinds of item that no reader understood
+        self.unused_feedback: list[str] = []
+        self.waiting: deque[Call] = deque()
         self._thought = ""
         self._speech: list[str] = []
-        self._turn_has_calls = self._is_stale = False
-        self.waiting: deque[Call] = deque()
+        self._turn_has_calls = False
+        self._is_stale = False
         self._by_id: dict[str, Call] = {}
 
     def describe(self, row: dict[str, Any]) -> None:
-        """Take the episode's facts from the fields beside its messages."""
+        """Take the conversation's facts from the fields beside its messages."""
         get = row.get
         self.id = scalar(get("id"))
         self.question_id = scalar(get("question_id", get("query_id", get("qid"))))
+        self.conversation = conversation_id(row)
         self.agent = scalar(get("agent") or get("model"))
         self.question = scalar(get("question") or get("query"))
         self.answer = scalar(get("prediction") or get("pred_ans"))
@@ -57,10 +74,60 @@ class Transcript:
             self.correct = verdict > 0.5
         elif isinstance(verdict, str):
             self.correct = _VERDICTS.get(verdict.strip().lower())
+        self._rate(self.overall, row)
+
+    def rate(self, message: dict[str, Any]) -> None:
+        """Take the rating on a message. One on a user's message is of the answer before it."""
+        self._rate(self.answered_exchange, message)
+
+    @property
+    def has_request(self) -> bool:
+        return bool(self.exchanges[-1].request)
+
+    @property
+    def answered_exchange(self) -> Exchange:
+        """The latest that was more than a courtesy."""
+        return next(exchange for exchange in reversed(self.exchanges) if not exchange.is_courtesy)
 
     def user(self, text: str) -> None:
-        self.prompt = self.prompt or text
-        self.next_turn()
+        """While the agent is at work, only a new question starts an exchange. The rest is a harness's prompting."""
+        message = requests.without_markup(text)
+        last = self.exchanges[-1]
+        has_calls = len(self.calls) > last.first_call
+        if requests.is_interruption(message):
+            self._start(Exchange(last.request, is_courtesy=True))
+        elif not message or (has_calls and not self.reply and not self._is_new_question(message)):
+            self.next_turn()
+        elif requests.is_courtesy(message):
+            self._start(Exchange(last.request, is_courtesy=True))
+        else:
+            is_unanswered = not (has_calls or self.reply or last.is_courtesy)
+            follows_up = is_unanswered or requests.is_follow_up(message, self.reply, has_calls or last.is_courtesy)
+            earlier = (*last.request[:1], *last.request[1:][-_KEPT_FOLLOW_UPS:]) if follows_up else ()
+            self._start(Exchange((*earlier, message)))
+
+    def ask(self, question: str) -> None:
+        """Start an exchange whose request the log states."""
+        self._start(Exchange((question,)))
+
+    def finish_exchange(self) -> None:
+        self.exchanges[-1].reply = self.reply
+        self.exchanges[-1].conclusion = self.conclusion
+
+    def _start(self, exchange: Exchange) -> None:
+        self.finish_exchange()
+        self._forget()
+        exchange.first_call = len(self.calls)
+        self.exchanges.append(exchange)
+
+    def _is_new_question(self, message: str) -> bool:
+        return requests.is_question(message) and not requests.is_follow_up(message, "", was_searched=True)
+
+    def _rate(self, exchange: Exchange, record: dict[str, Any]) -> None:
+        found = find_rating(record)
+        exchange.rating = exchange.rating if found.rating is None else found.rating
+        exchange.hit_ratings.update(found.hit_ratings)
+        self.unused_feedback += found.unused
 
     def next_turn(self) -> None:
         """What was said so far is not the reasoning of any later call, though it may yet be the conclusion."""
@@ -142,6 +209,26 @@ class Transcript:
 def _passes(arguments: Any, query: str) -> bool:
     spellings = (query, json.dumps(query)[1:-1], json.dumps(query, ensure_ascii=False)[1:-1])
     return any(spelling in str(arguments) for spelling in spellings)
+
+
+def conversation_id(record: Any) -> str:
+    if not isinstance(record, dict):
+        return ""
+    own = next((scalar(record[name]) for name in _CONVERSATION_FIELDS if record.get(name)), "")
+    return own or conversation_id(record.get("metadata"))
+
+
+def first_of(record: dict[str, Any], *names: str) -> Any:
+    """A field under any of its spellings."""
+    return next((record[name] for name in names if record.get(name) is not None), None)
+
+
+def parsed(value: Any) -> Any:
+    """Many logs keep JSON inside a string."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        inner = parse_literal(value)
+        return value if inner is None else inner
+    return value
 
 
 def scalar(value: Any) -> str:

@@ -1,0 +1,49 @@
+"""`agentir judge`, and the stage of `agentir run` that does the same."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from agentir.commands.chat import ChatModels
+from agentir.commands.corpus import Base, Corpus
+from agentir.commands.episodes import Split, read_logs
+from agentir.config import Config
+from agentir.formats.join import labelled_question
+from agentir.formats.questions import check_labels_file, write_questions
+from agentir.records import Episode
+from agentir.synth.judge import HindsightJudge
+from agentir.util.progress import log
+
+
+def judge(config: Config, out: Path, force: bool, estimate_only: bool) -> dict[str, Any]:
+    check_labels_file(out, "model", force)
+    config.chat_settings("helper")  # refuses a missing server before the long work
+    corpus = Corpus(config)
+    logs = read_logs(config, corpus.documents)
+    base = corpus.open_or_build(out.with_name(f"{out.name}.index"), corpus.load_encoder())
+    chat = ChatModels(config, out.with_name(f"{out.name}.llm"))
+    hindsight, estimate = _prepared(logs.episodes, base, chat)
+    if estimate_only:
+        return estimate
+    judged = [episode for episode in hindsight.judged(config.agent.concurrency) if episode.source == "judge"]
+    write_questions(out, (labelled_question(each.trajectory, each.evidence) for each in judged), "model")
+    found = {"judged": len(judged), "documents": sum(len(episode.evidence) for episode in judged)}
+    return found | {"estimate": estimate, "usage": chat.meter.summary(), "logs": logs.summary, "path": str(out)}
+
+
+def judged_split(split: Split, base: Base, chat: ChatModels) -> Split:
+    """Each side's pools draw only on that side's episodes."""
+    judges = [_prepared(episodes, base, chat)[0] for episodes in (split.train, split.test)]
+    train, test = (each.judged(chat.config.agent.concurrency) for each in judges)
+    return Split(train, test, split.summary)
+
+
+def _prepared(episodes: Sequence[Episode], base: Base, chat: ChatModels) -> tuple[HindsightJudge, dict[str, Any]]:
+    hindsight = HindsightJudge(episodes, base.searchable, chat.prompter("helper"), chat.config.hindsight)
+    estimate = hindsight.estimate()
+    cost = chat.config.chat_settings("helper").cost(estimate.input_tokens, estimate.output_tokens)
+    log.info(
+        "Judging %d episodes, of which %d are cached: about %d tokens in and %d out%s.",
+        *(*estimate, f", for {cost:.2f}" if cost else ""),
+    )
+    return hindsight, estimate._asdict() | {"cost": cost}

@@ -1,0 +1,98 @@
+"""The documents that a judge or a reviewer sees for a finished episode. Most gold was never among its logged hits."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from agentir.index.index import Index, Ranking
+from agentir.index.lexicon import scaled_to_top, top_rows
+from agentir.records import Document, Episode, SearchRequest
+from agentir.retrievers.mix import STEP, part_vectors
+
+_DEPTH = 200
+_BM25_WEIGHT = 0.5
+_RANK_OFFSET = 10
+_NEIGHBOUR_OFFSET = 5
+_SHOWN_SHARE = 0.75  # of a pool; a long episode's worst hits make way for what it missed
+_LIKE_EPISODES = 1000  # that are counted for each document, since a few are shown in every episode
+
+Votes = Counter[Any]  # by row
+
+
+class HindsightPools:
+    """Uses no gold. Beside an episode's own hits, five sources vote by reciprocal rank."""
+
+    def __init__(self, episodes: Sequence[Episode], index: Index, size: int) -> None:
+        self._episodes = episodes
+        self._index = index
+        self._size = size
+        self._shown = [self._shown_rows(episode) for episode in episodes]
+        self._shown_in: dict[int, list[int]] = {}
+        for number, rows in enumerate(self._shown):
+            for row in rows:
+                self._shown_in.setdefault(row, []).append(number)
+
+    def __getitem__(self, number: int) -> list[Document]:
+        """The logged hits, and then the rest, best first. A long document is there once, as one of its passages."""
+        episode = self._episodes[number]
+        shown = self._shown[number][: round(_SHOWN_SHARE * self._size)]
+        votes = self._found_by_its_searches(episode.requests, shown)
+        for source in (
+            self._found_by_its_words(episode.trajectory.conclusion or episode.trajectory.question),
+            self._shown_to_like_episodes(number),
+            self._neighbours_of(shown),
+            Counter(self._index.names.pointed_to_by(dict.fromkeys(shown, 1.0))),
+        ):
+            votes.update(_by_rank((row for row, _ in source.most_common(_DEPTH)), shown))
+        documents: dict[str, Document] = {}
+        for row in [*shown, *(row for row, _ in votes.most_common())]:
+            if len(documents) < self._size:
+                document = self._index.documents[row]
+                documents.setdefault(document.source_id, document)
+        return list(documents.values())
+
+    def _shown_rows(self, episode: Episode) -> list[int]:
+        steps = episode.trajectory.steps
+        ranked = [(rank, hit.id) for step in steps for rank, hit in enumerate((*step.opened, *step.hits)) if hit.id]
+        return list(dict.fromkeys(self._index.row(key) for _, key in sorted(ranked, key=lambda pair: pair[0])))
+
+    def _found_by_its_searches(self, requests: Sequence[SearchRequest], shown: Sequence[int]) -> Votes:
+        """Each search again, deeper, by BM25 and the encoder together."""
+        index = self._index
+        votes = Votes()
+        vectors = part_vectors(index.encoder, requests, "query") + part_vectors(index.encoder, requests, STEP)
+        neighbours = index.nearest(vectors, [_DEPTH] * len(requests)) if requests else []
+        for request, vector, nearest in zip(requests, vectors, neighbours, strict=True):
+            lexical = self._bm25(request.query) + self._bm25(f"{request.reasoning} {request.query}")
+            rows = np.union1d(nearest.rows, top_rows(lexical, _DEPTH))
+            ranking = Ranking.of(rows, index.vectors(rows) @ vector + _BM25_WEIGHT * lexical[rows], _DEPTH)
+            votes |= _by_rank(ranking.rows.tolist(), shown)
+        return Votes({row: 2 * vote for row, vote in votes.items()})
+
+    def _found_by_its_words(self, text: str) -> Votes:
+        scores = self._bm25(text)
+        return Votes({row: scores[row] for row in top_rows(scores, _DEPTH).tolist()})
+
+    def _shown_to_like_episodes(self, number: int) -> Votes:
+        own = self._shown[number]
+        shared = Counter(other for row in own for other in self._shown_in[row][-_LIKE_EPISODES:] if other != number)
+        votes = Votes()
+        for other, count in shared.most_common(_DEPTH):
+            votes.update(dict.fromkeys(self._shown[other], count / len(self._shown[other]) ** 0.5))
+        return votes
+
+    def _neighbours_of(self, shown: Sequence[int]) -> Votes:
+        votes = Votes()
+        for nearest in self._index.nearest(self._index.vectors(shown), [_DEPTH] * len(shown)) if shown else []:
+            votes.update(_by_rank(nearest.rows.tolist(), (), _NEIGHBOUR_OFFSET))
+        return votes
+
+    def _bm25(self, text: str) -> np.ndarray:
+        return scaled_to_top(self._index.lexicon.distinct_scores(self._index.lexicon.analyze(text)))
+
+
+def _by_rank(rows: Iterable[int], shown: Sequence[int], offset: int = _RANK_OFFSET) -> Votes:
+    unseen = (row for row in rows if row not in shown)
+    return Votes({row: offset / (offset + rank) for rank, row in enumerate(unseen)})
