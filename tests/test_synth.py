@@ -134,7 +134,7 @@ def test_without_gold_the_document_that_the_agent_used_is_the_positive(label, ep
 
 def test_a_row_weighs_as_much_as_its_evidence_is_sure(label):
     cited = chat_episode("Which?", SHOWN, reply="See [yard].")
-    best_hit = chat_episode("What?", ("", "nest", [{"docid": "yard"}, {"docid": "decoy"}]))
+    best_hit = chat_episode("What?", ("", "nest", [{"docid": "decoy"}, {"docid": "yard"}]))
     rows, _ = label([TWO_HOPS, cited, best_hit], GOLD)
     assert [(row.weight, next(iter(row.positives))) for row in rows[1:]] == [(1, "yard"), (0.9, "yard"), (0.5, "decoy")]
 

@@ -33,7 +33,7 @@ class Fused:
         _check_scorers(fusion, scorers)
         self.index = fixed.index
         self._fixed = fixed
-        self.dense = fixed.dense.without_pointing()
+        self.dense = fixed.dense.for_fusion(fusion.reads_joint_part)
         self._bm25 = bm25
         self._fusion = fusion
         self._scorers = scorers

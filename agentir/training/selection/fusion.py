@@ -43,8 +43,8 @@ def fusion_fits(
 ) -> Iterator[tuple[str, FusionFit]]:
     """A fit for each kind of request that there are enough searches for, the fuller kind first."""
     bm25 = BM25(trial.index, UNTRAINED.reading(trial.options.context).fusion_context)
-    unpointed = {fold: dense.without_pointing() for fold, dense in by_fold.items()}
-    inputs = FusionInputs(unpointed, bm25, trial.options.scorers, trial.loss, uses_encoder)
+    for_fusion = {fold: dense.for_fusion() for fold, dense in by_fold.items()}
+    inputs = FusionInputs(for_fusion, bm25, trial.options.scorers, trial.loss, uses_encoder)
     searches = trial.validation.searches
     requests = [visible(search.request, bm25) for search in searches]
     if sum(bool(request.question.strip()) for request in requests) >= FEWEST_SEARCHES:
@@ -56,7 +56,8 @@ def fusion_fits(
 
 def as_fusion(fits: Mapping[str, FusionFit], chosen: bool, protected: int) -> Fusion:
     weights = {kind: fit.weights for kind, fit in fits.items()}
-    return Fusion(weights.get("with_question"), weights.get("without_question"), chosen, protected)
+    by_kind = (weights.get("with_question"), weights.get("without_question"))
+    return Fusion(*by_kind, chosen=chosen, protected=protected, reads_joint_part=False)
 
 
 def _choose_protection(trial: Trial, fit: FusionFit) -> int:

@@ -1,0 +1,152 @@
+"""Gold from a judge, from a person's review, and from questions that a model wrote."""
+
+import json
+import re
+import subprocess
+import sys
+
+import desk
+import pytest
+from helpers import find_chromium, read_jsonl, tool_call, write_jsonl
+from scripted import Fault, reply
+
+import agentir
+from agentir import AgentIRError, Index, Reply, SearchRequest
+from agentir.synth.hindsight import HindsightPools
+
+MARKUP = "<img src=x onerror=\"document.title='run'\">"
+
+
+def verdict(prompt):
+    """Names the article and the policy of the request's topic, wherever they are in the pool."""
+    topic = re.search(r"topic(\d)", prompt)[1]
+    return "Needed: " + (" ".join(re.findall(rf"^(\[\d+\]) (?:Article|Policy){topic} ", prompt, re.M)) or "none")
+
+
+@pytest.fixture
+def files(tmp_path, tiny_model):
+    rows = [{"id": each.id, "title": each.title, "text": each.text} for each in desk.documents()[:24]]
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", [*rows, {"id": "x", "title": MARKUP, "text": "walrus"}])
+    return {"logs": write_jsonl(tmp_path / "logs.jsonl", desk.chats()[:12]), "corpus": corpus, "model": tiny_model}
+
+
+def test_a_pool_goes_beyond_the_logged_hits_and_uses_no_gold():
+    index = Index.build(desk.documents(), encoder=desk.WordEncoder())
+    chats = desk.chats()
+    chats[8]["messages"][2]["content"] = json.dumps([{"docid": "a0"}, {"docid": "p0"}])
+    pools = [
+        [document.id for document in HindsightPools(agentir.read_episodes(chats, index, **gold), index, 10)[0]]
+        for gold in ({}, {"questions": desk.questions()})
+    ]
+    assert (pools[0][0], "p0" in pools[0], len(pools[0]), pools[0]) == ("a0", True, 10, pools[1])
+
+
+def test_any_chat_model_can_judge():
+    class Judge:
+        def complete(self, messages, **options):
+            return Reply(verdict(messages[0]["content"]))
+
+    index = Index.build(desk.documents()[:24], encoder=desk.WordEncoder())
+    judged = agentir.judge(agentir.read_episodes(desk.chats()[:3], index), index, Judge())
+    assert [(each.source, list(each.evidence)) for each in judged] == [("judge", desk.gold(n)) for n in range(3)]
+
+
+def test_the_judge_states_its_cost_resumes_and_gives_gold(tmp_path, files, server):
+    settings = files | {"llm": {"url": server.url, "model": "m", "retries": 0}, "agent": {"concurrency": 1}}
+    out = tmp_path / "judged.jsonl"
+    estimate = agentir.judge_logs(out=out, estimate=True, **settings)
+    assert (estimate["episodes"], estimate["input_tokens"] > 1000, server.requests) == (12, True, [])
+    server.respond = lambda body: (
+        Fault(500) if len(server.requests) == 6 else reply(verdict(body["messages"][0]["content"]))
+    )
+    with pytest.raises(AgentIRError, match="resumes"):
+        agentir.judge_logs(out=out, **settings)
+    assert (agentir.judge_logs(out=out, **settings)["estimate"]["cached"], len(server.requests)) == (5, 13)
+    assert (read_jsonl(out)[1]["gold_ids"], read_jsonl(out)[1]["labelled_by"]) == (desk.gold(1), "model")
+    assert agentir.synthesize(out=tmp_path / "rows.jsonl", questions=out, **files)["sources"] == {"gold:local": 12}
+
+
+def test_a_run_can_judge_its_own_logs(tmp_path, files, server):
+    server.respond = lambda body: reply(verdict(body["messages"][0]["content"]))
+    report = agentir.run(
+        out=tmp_path / "run", llm={"url": server.url, "model": "m"}, hindsight={"judge": True}, **files
+    )
+    assert (report["labels"]["sources"], report["evidence"]["judge"]) == ({"judge:local": 9}, 3)
+    assert any("model-labelled" in caveat for caveat in report["caveats"])
+
+
+@pytest.mark.skipif(not find_chromium(), reason="Chromium is not installed")
+def test_a_review_by_keyboard_is_saved_at_once_and_is_gold(tmp_path, files):
+    from playwright.sync_api import expect, sync_playwright
+
+    out = tmp_path / "reviewed.jsonl"
+    flags = [f"--{name}={value}" for name, value in files.items()]
+    command = [sys.executable, "-m", "agentir", "review", *flags, "--out", out, "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process, sync_playwright() as playwright:
+        try:
+            offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+            page = playwright.chromium.launch(executable_path=find_chromium(), args=offline).new_page()
+            page.goto(json.loads(process.stdout.readline())["url"])
+            page.wait_for_selector("#documents li")
+            topic = re.search(r"topic(\d)", page.inner_text("#question"))[1]
+            page.keyboard.type("yn/walrus\n")
+            expect(page.locator("#status")).to_contain_text("found")
+            page.locator("#documents li", has_text=MARKUP).click()
+            page.keyboard.type("y")
+            expect(page.locator("#documents .needed")).to_have_count(2)
+            (saved,) = read_jsonl(out)
+            assert (saved["gold_ids"], len(saved["rejected_ids"])) == ([f"a{topic}", "x"], 1)
+            assert page.locator("img").count() == 0
+            page.reload()
+            expect(page.locator("#progress")).to_have_text("Episode 2 of 12; 1 reviewed")
+        finally:
+            process.kill()
+    sources = agentir.synthesize(out=tmp_path / "rows.jsonl", questions=out, **files)["sources"]
+    assert sources == {"gold:local": 1, "log:local": 11}
+    with pytest.raises(AgentIRError, match="not made by a model"):
+        agentir.judge_logs(out=out, **files)
+
+
+def test_a_corpus_alone_gives_an_untrained_run_and_says_how_to_collect_logs(tmp_path, files, cli):
+    result = cli("run", "--corpus", files["corpus"], "--model", files["model"], "--out", tmp_path / "run")
+    assert (result.code, "--log traffic.jsonl" in result.out) == (0, True)
+    assert "x" in [hit.id for hit in agentir.load(tmp_path / "run").search([SearchRequest("walrus")], k=25)[0]]
+
+
+def test_with_an_llm_a_corpus_alone_is_trained_on(tmp_path, demo, tiny_model, server):
+    def respond(body):
+        messages = body["messages"]
+        if "tools" not in body:
+            titles = re.findall(r"^\[\d\] (\w+ \w+)", messages[0]["content"], re.M)
+            return reply(f"Question: What of {' and '.join(titles)}?\nAnswer: salt")
+        if messages[-1]["role"] == "tool":
+            return reply("Exact Answer: salt")
+        return reply("I should look.", tool_call("search", {"query": messages[-1]["content"]}, "c"))
+
+    server.respond = respond
+    settings = {"corpus": demo["corpus"], "model": tiny_model, "llm": {"url": server.url, "model": "m"}}
+    report = agentir.run(out=tmp_path / "run", cold_start={"questions": 16}, **settings)
+    assert {len(row["gold_ids"]) > 1 for row in read_jsonl(tmp_path / "run/questions.jsonl")} == {False, True}
+    assert (report["generated_questions"], report["labels"]["sources"]) == (True, {"gold:local": 12})
+    paid = len(server.requests)
+    agentir.run(out=tmp_path / "run", cold_start={"questions": 16}, **settings)
+    assert len(server.requests) == paid
+
+
+def test_pdf_and_word_files_are_read(tmp_path):
+    import docx
+    from matplotlib.figure import Figure
+
+    figure = Figure()
+    figure.text(0.1, 0.5, "The ferry stopped in 1952.")
+    figure.savefig(tmp_path / "ferry.pdf")
+    document = docx.Document()
+    document.add_paragraph("Fares rose.")
+    document.add_table(1, 2).rows[0].cells[1].text = "Threepence"
+    document.save(tmp_path / "fares.docx")
+    word, pdf = Index.build(tmp_path, encoder=desk.WordEncoder()).documents
+    assert (pdf.id, pdf.text.strip()) == ("ferry.pdf", "The ferry stopped in 1952.")
+    assert ("Fares rose." in word.text, "Threepence" in word.text) == (True, True)
+    (tmp_path / "broken.pdf").write_text("Not a PDF.")
+    with pytest.raises(AgentIRError, match=r"broken\.pdf"):
+        Index.build(tmp_path, encoder=desk.WordEncoder())
