@@ -16,6 +16,8 @@ from agentir.settings import (
     GridSettings,
     HindsightSettings,
     IndexSettings,
+    LastStageSettings,
+    LateSettings,
     LevelSettings,
     LlmSettings,
     PassageSettings,
@@ -57,6 +59,8 @@ class Config(Section):
     hindsight: HindsightSettings = HindsightSettings()
     cold_start: ColdStartSettings = ColdStartSettings()
     train: TrainSettings = TrainSettings()
+    late: LateSettings = LateSettings()
+    reranker: LastStageSettings = LastStageSettings()
     search: SearchSettings = SearchSettings()
     eval: EvalSettings = EvalSettings()
     agent: AgentSettings = AgentSettings()
@@ -78,6 +82,10 @@ class Config(Section):
     @property
     def index_settings(self) -> IndexSettings:
         return IndexSettings(passages=self.passages, vectors=self.vectors, bm25=self.bm25)
+
+    @property
+    def last_stages(self) -> dict[str, LastStageSettings]:
+        return {"late": self.late, "reranker": self.reranker}
 
     def chat_settings(self, role: Literal["llm", "helper", "judge"]) -> LlmSettings:
         """A helper or judge with no URL of its own shares the agent's server, and its model unless it names one."""

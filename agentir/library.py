@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from agentir.errors import AgentIRError
@@ -15,11 +16,14 @@ from agentir.llm.prompter import Prompter
 from agentir.protocols import ChatModel, Loss, Oracle, Scorer
 from agentir.records import Episode, Example
 from agentir.retrievers.dense import Dense
+from agentir.retrievers.last_stage import LATE, RERANKER, tokens_folder
 from agentir.retrievers.tuned import Tuned
 from agentir.settings import (
     Context,
     EvalSettings,
     HindsightSettings,
+    LastStageSettings,
+    LateSettings,
     RankSettings,
     ReadSettings,
     SynthSettings,
@@ -29,7 +33,7 @@ from agentir.settings import (
 from agentir.synth.evidence import with_evidence
 from agentir.synth.judge import HindsightJudge
 from agentir.synth.labels import label_steps
-from agentir.synth.oracles import LocalOracle
+from agentir.synth.oracles import LocalOracle, ScorerOracle
 from agentir.training.data_size import too_little_data
 from agentir.training.options import FitOptions
 from agentir.training.rows import SplitRows
@@ -60,9 +64,22 @@ def read_episodes(
     return with_evidence(joined.episodes, index)
 
 
-def label(episodes: Iterable[Episode], index: Index, *, oracle: Oracle | None = None, **settings: Any) -> list[Example]:
-    """Give each search its positives and hard negatives. `settings` are those of `synth`."""
+def label(
+    episodes: Iterable[Episode],
+    index: Index,
+    *,
+    oracle: Oracle | None = None,
+    teacher: Scorer | None = None,
+    **settings: Any,
+) -> list[Example]:
+    """Give each search its positives and hard negatives. `settings` are those of `synth`.
+
+    A `teacher` is an oracle that puts the evidence first, and orders the candidates by its scores.
+    """
     _check_index(index, "label")
+    if oracle and teacher:
+        raise AgentIRError("Give either an oracle or a teacher.")
+    oracle = ScorerOracle(teacher, "teacher") if teacher else oracle
     if isinstance(oracle, str):
         raise AgentIRError("oracle is an object with `score(pools)`. The named oracles belong to `synthesize`.")
     listed = checked_episodes(episodes, "label")
@@ -88,11 +105,14 @@ def fit(
     context: Context = "auto",
     k: int = 5,
     seed: int = 0,
+    late: StrPath | Mapping[str, Any] | None = None,
+    reranker: StrPath | Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Tuned:
     """Learn a retriever, and choose its recipe by cross-validation. `settings` are those of `train`.
 
-    `signals` join the fusion. `index` and its encoder are left as they are.
+    `signals` join the fusion. `late` and `reranker` each add a last stage, given its model or its settings.
+    `index` and its encoder are left as they are.
     """
     from agentir.training.fit import fit_retriever
 
@@ -103,10 +123,21 @@ def fit(
     _check_ids((key for example in listed for key in (*example.positives, *example.negatives)), index.id_rows)
     train = TrainSettings.parse(settings)
     options = FitOptions(train, checked_context(context), seed, EvalSettings.parse({"k": k}).k, loss, signals or {})
+    options = replace(options, last_stages=_last_stages(late, reranker), tokens=tokens_folder(index))
     rows = SplitRows(listed, train, seed)
     for note in too_little_data(len(rows.questions)):
         log.warning(note)
     return fit_retriever(rows, index, index.encoder, options).retriever
+
+
+def _last_stages(late: Any, reranker: Any) -> dict[str, LastStageSettings]:
+    stages = {}
+    for name, kind, given in ((LATE, LateSettings, late), (RERANKER, LastStageSettings, reranker)):
+        if given is not None:
+            stages[name] = kind.parse(given if isinstance(given, Mapping) else {"model": given}, f"{name}.")
+            if not stages[name].model:
+                raise AgentIRError(f"{name} names no model. Give one, as in {name}={{'model': ...}}.")
+    return stages
 
 
 def _check_index(index: object, caller: str) -> None:

@@ -300,6 +300,34 @@ class TrainSettings(Section):
         return self.batch_size or (32 if self.towers == "query" else 8)
 
 
+class LastStageSettings(Section):
+    model: Source | None = None
+    tune: bool = True
+    context: Context = "question-reasoning"
+    depth: int = Field(default=20, ge=2, le=1000)
+    weight: Annotated[float, Field(ge=0)] | None = None
+    request_tokens: int = Field(default=96, ge=32)
+    document_tokens: int = Field(default=180, ge=16)
+    epochs: Count = 1
+    learning_rate: Positive = 2e-5
+    batch_size: Count = 8
+    negatives: Count = 4
+    temperature: Positive = 1.0
+
+
+def _check_bits(bits: int) -> int:
+    if bits not in (2, 3, 4, 16, 32):
+        raise ValueError("give 2, 3, 4, 16 or 32.")
+    return bits
+
+
+class LateSettings(LastStageSettings):
+    negatives: Count = 7
+    bits: Annotated[int, AfterValidator(_check_bits)] = 3
+    towers: Literal["query", "both"] = "query"
+    query_prefix: str = ""
+
+
 class SearchSettings(Section):
     mode: Mode = "hybrid"
     fusion: Literal["auto", "fixed", "learned"] = "auto"
@@ -347,6 +375,7 @@ class GridSettings(Section):
     seed: Annotated[list[Seed], _Listed] = []
     tools: Annotated[list[ToolSet], _Listed] = []
     level: Annotated[list[Level], _Listed] = []
+    last_stage: Annotated[list[Literal["none", "late", "reranker"]], _Listed] = []
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

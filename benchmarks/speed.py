@@ -21,9 +21,9 @@ from measure import Timing, Work, race, run_process, speedup, spread
 
 import agentir
 from agentir.config import Config
+from agentir.encoders.devices import Hardware
 from agentir.encoders.kernels import has_onednn
 from agentir.encoders.local import LocalEncoder
-from agentir.encoders.models import choose_dtype
 from agentir.index.index import Index
 from agentir.records import Document
 from agentir.settings import DEFAULT_MODEL, EncoderSettings
@@ -31,7 +31,7 @@ from agentir.util.linefile import write_lines
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
-DTYPE = choose_dtype("auto", DEVICE)
+DTYPE = Hardware.of(DEVICE).compute_type("auto")
 LORA = {"lora_rank": 16, "checkpoint_layers": True} if ON_GPU else {}
 
 PEER_SCRIPT = """

@@ -124,3 +124,27 @@ def make_tiny_decoder(folder, text):
         str(folder), create_model_card=False
     )
     return str(folder)
+
+
+def make_tiny_backbone(folder, tokenizer_from, kind, dtype="float32"):
+    """A random one-layer transformers model with a tiny model's vocabulary, and no sentence-transformers files."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_from)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ids = {"pad_token_id": 0, "cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3}
+    model_class = getattr(transformers, kind)
+    positions = 2048 if kind.startswith("Modern") else 130
+    config = model_class.config_class(
+        vocab_size=len(tokenizer),
+        max_position_embeddings=positions,
+        num_labels=1,
+        initializer_range=0.2,
+        **sizes,
+        **ids,
+    )
+    torch.manual_seed(0)
+    model_class(config).to(getattr(torch, dtype)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)

@@ -9,6 +9,7 @@ from agentir.encoders.base import TextEncoder
 from agentir.encoders.loading import local_encoder
 from agentir.index.index import Index
 from agentir.protocols import Encoder, Retriever, Scorer
+from agentir.retrievers.last_stage import RERANKER, STAGE_FILE, LastStage, open_last_stages, with_last_stages
 from agentir.retrievers.recipe import Learned
 from agentir.retrievers.remote import Remote
 from agentir.retrievers.rerank import Rerank
@@ -54,6 +55,10 @@ def load_learned(index: Index, config: Config) -> Learned:
     return Learned.load(query_model(index, config)).reading(config.encoder.context)
 
 
+def load_last_stages(index: Index, config: Config) -> dict[str, LastStage]:
+    return open_last_stages(query_model(index, config), config.last_stages, config.encoder, index)
+
+
 def open_retriever(
     index: Index,
     config: Config,
@@ -69,6 +74,7 @@ def open_retriever(
         first_stage = assemble(
             index, lambda: encoder or load_query_encoder(index, config), learned, config.search, scorers
         )
+        first_stage = with_last_stages(first_stage, load_last_stages(index, config))
     retriever = with_extras(first_stage, chat or ChatModels(config))
     return SkipSeen(retriever) if config.search.skip_seen else retriever
 
@@ -87,6 +93,10 @@ def with_extras(retriever: Retriever, chat: ChatModels) -> Retriever:
 
 
 def cross_encoder(config: Config) -> Scorer:
+    """A run stands for its tuned reranker, which reads the request's context."""
+    tuned = Path(model_folder(config.rank.cross_encoder), RERANKER)
+    if (tuned / STAGE_FILE).is_file():
+        return LastStage.load(tuned, config.reranker, config.encoder, None).scorer
     return CrossEncoderScorer(config.rank.cross_encoder, config.encoder)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
-from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, with_extras
+from agentir.commands.assembly import load_last_stages, load_learned, load_query_encoder, open_folder, with_extras
 from agentir.commands.chat import ChatModels
 from agentir.commands.corpus import Base
 from agentir.config import Config
@@ -13,6 +13,7 @@ from agentir.protocols import Retriever
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.fusion import Fused
+from agentir.retrievers.last_stage import STAGE_NAMES, with_last_stages
 from agentir.retrievers.mix import Mix
 from agentir.retrievers.recipe import UNTRAINED, Learned, Recipe
 from agentir.retrievers.remote import Remote
@@ -21,6 +22,7 @@ from agentir.settings import Context, SearchSettings
 from agentir.training.summary import FitSummary
 
 BASELINE = "untrained_query"
+WITH_LAST_STAGE = "tuned_last_stage"
 
 _VARIANT_LABELS = {
     "no_encoder": "No encoder",
@@ -53,16 +55,21 @@ class Contenders:
         self.context = self.learned.recipe.mix.fullest_context
         # Where the weights are the base model's, the vectors that it has already made are used again.
         self.encoder = load_query_encoder(self._index, self._config) if self.tuned_the_encoder else base.encoder
+        self._last_stages = load_last_stages(self._index, self._config)
         self._untrained = "Starting model" if base.encoder.card else "Untrained"
 
     @property
     def saved(self) -> str:
+        return WITH_LAST_STAGE if self._last_stages else self.first_stage
+
+    @property
+    def first_stage(self) -> str:
         mode = self._config.search.mode
         return _name("bm25", self.learned.recipe.bm25_context) if mode == "bm25" else f"tuned_{mode}"
 
     def all(self) -> list[Contender]:
         trained = list(self._trained())
-        return [*self._rivals(), *trained, *self._variants(trained[-1])]
+        return [*self._rivals(), *trained, *self._with_last_stages(), *self._variants(trained[-1])]
 
     def untrained_hybrids(self, step_recall_of: Callable[[str], float]) -> list[Contender]:
         """BM25 on whichever input served it best, with the untrained encoder on each of its own."""
@@ -118,6 +125,13 @@ class Contenders:
             yield Contender("tuned_hybrid", f"{label} + learned fusion", given, hybrid, "trained")
         else:
             yield Contender("tuned_hybrid", f"{label} + BM25", _inputs(recipe), hybrid, "trained")
+
+    def _with_last_stages(self) -> Iterator[Contender]:
+        if self._last_stages:
+            label = " + ".join(["Tuned", *(STAGE_NAMES[kind] for kind in self._last_stages)])
+            given = describe_context(next(iter(self._last_stages.values())).settings.context)
+            retriever = with_last_stages(self._saved(self.learned), self._last_stages)
+            yield Contender(WITH_LAST_STAGE, label, given, retriever, "trained")
 
     def _variants(self, hybrid: Contender) -> Iterator[Contender]:
         recipe = self.learned.recipe

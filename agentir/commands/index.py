@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from agentir.commands.assembly import load_learned, open_folder
+from agentir.commands.assembly import load_last_stages, load_learned, open_folder
 from agentir.commands.corpus import Corpus, passages_of, with_index_settings
 from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
 from agentir.index.stored import MANIFEST_FILE
+from agentir.index.tokens import TOKENS_FOLDER
 from agentir.records import Document
 from agentir.retrievers.document_side import attach
 from agentir.retrievers.tuned import RUN_FILE
@@ -45,7 +46,16 @@ def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[s
     else:
         corpus = Corpus(config)
     base = corpus.build(out, corpus.load_encoder())
+    _update_token_vectors(out)
     return base.summary | {"model": base.index.model, "path": str(out)}
+
+
+def _update_token_vectors(out: Path) -> None:
+    run = out.resolve().parent
+    if (run / RUN_FILE).is_file() and (out / TOKENS_FOLDER).is_dir():
+        index, config = open_folder(run, Config.parse({"reranker": {"weight": 0}}))
+        for stage in load_last_stages(index, config).values():
+            stage.scorer.store.write(out / TOKENS_FOLDER, index.documents)
 
 
 def _edited(out: Path, config: Config, delete: Sequence[str]) -> Iterator[Document]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from agentir.commands.assembly import query_model
+from agentir.commands.assembly import model_folder, query_model
 from agentir.config import Config
 from agentir.encoders.base import TextEncoder
 from agentir.encoders.card import read_card
@@ -16,7 +16,7 @@ from agentir.training.data_size import was_asked_to_tune
 from agentir.util.storage import stream_digest, tree_digest, value_digest
 
 # Raise this when a change to the code alters what a stage produces.
-_METHOD_VERSION = 4
+_METHOD_VERSION = 5
 
 _CHANGE_NO_WEIGHT = {"loggers", "checkpoint_steps", "cache_gradients", "checkpoint_layers"}
 
@@ -40,7 +40,15 @@ def base_key(index: Index, encoder: TextEncoder) -> list[Any]:
 
 
 def labels_key(base: Any, episodes: Any, config: Config) -> list[Any]:
-    return [base, episodes, config.synth.model_dump(), config.synth.was_given("positives"), config.helper_identity()]
+    teacher = model_key(model_folder(config.rank.cross_encoder)) if config.synth.oracle == "cross-encoder" else None
+    return [
+        base,
+        episodes,
+        config.synth.model_dump(),
+        config.synth.was_given("positives"),
+        config.helper_identity(),
+        teacher,
+    ]
 
 
 def rows_key(rows: Iterable[Example]) -> str:
@@ -49,12 +57,13 @@ def rows_key(rows: Iterable[Example]) -> str:
 
 def training_key(base: Any, rows: Any, config: Config, processes: int = 1) -> list[Any]:
     train = [config.train.model_dump(exclude=_CHANGE_NO_WEIGHT), was_asked_to_tune(config.train)]
-    return [base, rows, train, config.encoder.context, config.seed, config.eval.k, processes]
+    return [base, rows, train, config.encoder.context, config.seed, config.eval.k, processes, *_last_stages(config)]
 
 
 def scoring_key(retriever: Any, episodes: Any, config: Config) -> list[Any]:
     search = [config.search.model_dump(), sorted(config.search.model_fields_set)]
-    return [retriever, episodes, search, config.encoder.context, config.eval.k, config.seed, config.helper_identity()]
+    settings = [search, config.encoder.context, config.eval.k, config.seed, config.helper_identity()]
+    return [retriever, episodes, *settings, *_last_stages(config)]
 
 
 # The two below name the set-up of live episodes. A change to either makes users pay for their episodes again.
@@ -66,7 +75,8 @@ def live_retriever_key(index: Index, config: Config) -> list[Any]:
     saved_context = card.context if card else None
     context = saved_context if config.encoder.context == "auto" else config.encoder.context
     encoder = [model_key(model), context, config.encoder.query_prefix, config.encoder.query_tokens]
-    return [index.stored.identity, encoder, _without_defaults(config.search), config.helper_identity()]
+    settings = [_without_defaults(config.search), config.helper_identity(), *_last_stages(config)]
+    return [index.stored.identity, encoder, *settings]
 
 
 def live_oracle_key(index: Index, encoder: TextEncoder, config: Config) -> list[Any]:
@@ -76,6 +86,11 @@ def live_oracle_key(index: Index, encoder: TextEncoder, config: Config) -> list[
     if manifest.tuning:
         base.append(manifest.tuning)
     return [base, _without_defaults(config.synth, "correct_only", "aim"), config.helper_identity()]
+
+
+def _last_stages(config: Config) -> list[Any]:
+    given = {kind: _without_defaults(settings) for kind, settings in config.last_stages.items()}
+    return [[kind, settings] for kind, settings in given.items() if settings]
 
 
 def _without_defaults(settings: Section, *left_out: str) -> dict[str, Any]:

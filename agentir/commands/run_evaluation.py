@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from agentir.commands.contenders import BASELINE, Contender, Contenders
+from agentir.commands.contenders import BASELINE, WITH_LAST_STAGE, Contender, Contenders
 from agentir.config import Config
 from agentir.evaluation.changes import changed_steps
 from agentir.evaluation.comparison import replay_all
@@ -56,7 +56,7 @@ def evaluate_run(
             "lead": _paired(scored, saved, best_rival),
         },
         "sources": _sources(scored, best_rival, contenders.tuned_the_encoder),
-        "removals": _removals(scored),
+        "removals": _removals(scored, contenders.first_stage),
         "changes": {
             "from": best_rival,
             "to": saved,
@@ -99,23 +99,26 @@ def _sources(scored: Mapping[str, Scored], best_rival: str, is_tuned: bool) -> l
         stages.append(("Fusion", "untrained_encoder"))
     if is_tuned:
         stages.append(("Tuning the encoder", "tuned_hybrid"))
+    if WITH_LAST_STAGE in scored:
+        stages.append(("The last stage", WITH_LAST_STAGE))
     return [
         {"part": part, "of": name, "over": before, **scored[name].gain_over(scored[before])}
         for (_, before), (part, name) in pairwise(stages)
     ]
 
 
-def _removals(scored: Mapping[str, Scored]) -> list[dict[str, Any]]:
+def _removals(scored: Mapping[str, Scored], first_stage: str) -> list[dict[str, Any]]:
     wholes = {
         "no_encoder": "tuned_hybrid",
         "untrained_encoder": "tuned_hybrid",
         "dense_unpointed": "tuned_dense",
         "dense_no_offsets": "tuned_dense",
+        first_stage: WITH_LAST_STAGE,
     }
     return [
         {"of": name, "over": whole, **scored[name].gain_over(scored[whole])}
         for name, whole in wholes.items()
-        if name in scored
+        if name in scored and whole in scored
     ]
 
 

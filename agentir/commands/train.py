@@ -15,6 +15,7 @@ from agentir.encoders.base import TextEncoder
 from agentir.errors import AgentIRError
 from agentir.formats.rows import RowSource
 from agentir.index.stored import MANIFEST_FILE
+from agentir.index.tokens import TOKENS_FOLDER
 from agentir.retrievers.recipe import Learned
 from agentir.retrievers.tuned import INDEX, MODEL, VARIANTS, write_manifest
 from agentir.training.data_size import too_little_data
@@ -23,7 +24,6 @@ from agentir.training.rows import SplitRows
 from agentir.training.summary import FitSummary
 from agentir.util.outputs import REPORT_FILES, check_output_folder, claim_folder
 from agentir.util.progress import log
-from agentir.util.storage import atomic_folder
 
 BASE_INDEX, CHECKPOINTS, TENSORBOARD = "base-index", "checkpoints", "tensorboard"
 
@@ -106,15 +106,17 @@ def make_run(
         config.seed,
         config.eval.k,
         checkpoints=checkpoints,
+        last_stages={kind: settings for kind, settings in config.last_stages.items() if settings.model},
+        tokens=out / INDEX / TOKENS_FOLDER,
         with_variants=with_variants,
     )
 
     def work() -> FitSummary:
         fitted = fit_retriever(rows, base.index, base.encoder, options)
         fitted.retriever.write_model_and_index(out)
-        with atomic_folder(out / VARIANTS) as draft:
-            for name, variant in fitted.variants.items():
-                variant.save(draft / name)
+        shutil.rmtree(out / VARIANTS, ignore_errors=True)
+        for name, variant in fitted.variants.items():
+            variant.save(out / VARIANTS / name)
         return fitted.summary
 
     result = stages.run(

@@ -19,6 +19,8 @@ def has_adapter(model: Any) -> bool:
 
 def add_adapter(model: Any, config: TrainSettings) -> None:
     """Leave only an adapter trainable: a new one, or the one that the model came with."""
+    if hasattr(model[0], "sub_modules"):
+        raise AgentIRError("A model with a Router cannot be loaded with an adapter. Leave train.lora_rank out.")
     if not has_adapter(model):
         from peft import LoraConfig
 

@@ -11,23 +11,21 @@ import torch
 from sentence_transformers.sentence_transformer.modules import Normalize
 from sentence_transformers.util import batch_to_device
 from tokenizers import Tokenizer
-from torch.utils.checkpoint import checkpoint
 
 from agentir.encoders.adapters import has_adapter, without_adapter
 from agentir.encoders.base import Task, TextEncoder, check_finite
 from agentir.encoders.batching import packed_batches, token_batches
 from agentir.encoders.card import DocumentEncoding, document_model, read_card
 from agentir.encoders.cores import fair_share, on_each_core
+from agentir.encoders.devices import Hardware, autocast, recomputed
 from agentir.encoders.kernels import has_onednn
-from agentir.encoders.models import choose_dtype, load_model, memory_advice, model_digest, own_prefixes
+from agentir.encoders.models import input_module, load_model, memory_advice, model_digest, most_tokens, own_prefixes
 from agentir.encoders.packed import PackedBert, can_pack
 from agentir.errors import AgentIRError
 from agentir.records import Document
 from agentir.settings import Context, EncoderSettings
 from agentir.util.storage import value_digest
 
-# Small batches stay in a CPU's cache; large ones keep a GPU busy.
-_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16_384
 _LONGEST_INPUT = 8192
 
 
@@ -38,13 +36,12 @@ class LocalEncoder(TextEncoder):
         super().__init__(name, read_card(name))
         self.settings = settings
         self.model = load_model(name, settings)
-        self.dtype = choose_dtype(settings.precision, self.device)
+        self.dtype = Hardware.of(self.device).compute_type(settings.precision)
         saved_int8 = bool(self.card and self.card.documents.int8) and settings.precision == "auto"
         self._int8 = settings.precision == "int8" or saved_int8
         self._digest = ""
         self.adapts_queries_only = bool(self.card and self.card.tunes_queries_only and has_adapter(self.model))
-        usual_batch = _CPU_BATCH_TOKENS if self.device.type == "cpu" else _GPU_BATCH_TOKENS
-        self._batch_tokens = settings.batch_tokens or usual_batch
+        self._batch_tokens = settings.batch_tokens or Hardware.of(self.device).batch_tokens
 
         if self.card:
             query_prefix = self.card.query_prefix
@@ -53,7 +50,8 @@ class LocalEncoder(TextEncoder):
             document_tokens = self.card.documents.max_tokens
         else:
             query_prefix, document_prefix = own_prefixes(name, self.model)
-            query_tokens = document_tokens = int(min(self.model.max_seq_length or _LONGEST_INPUT, _LONGEST_INPUT))
+            query_tokens = self._own_length("query")
+            document_tokens = self._own_length("document")
         self.prefixes = {
             "query": query_prefix if settings.query_prefix is None else settings.query_prefix,
             "document": document_prefix if settings.document_prefix is None else settings.document_prefix,
@@ -82,7 +80,8 @@ class LocalEncoder(TextEncoder):
 
     def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
         """Encode rendered requests. On a CPU they use fp32: they are few, and must not vary with their batch."""
-        vectors = self._encode(texts, "query", torch.float32 if self.device.type == "cpu" else self.dtype)
+        is_exact = Hardware.of(self.device).kind == "cpu"
+        vectors = self._encode(texts, "query", torch.float32 if is_exact else self.dtype)
         return check_finite(vectors.cpu().numpy(), lambda row: f"the request {texts[row][-60:]!r}")
 
     def encode_documents(
@@ -100,13 +99,7 @@ class LocalEncoder(TextEncoder):
         with the same dropout, once the gradient of its vectors is known.
         """
         batches, forward = self._plan(texts, task, self.dtype, training=True)
-        on_device = torch.empty(0, device=self.device)  # tells `checkpoint` whose random state to replay
-        parts = [
-            checkpoint(lambda _, batch: forward(batch), on_device, batch, use_reentrant=False)
-            if recompute
-            else forward(batch)
-            for batch in batches
-        ]
+        parts = [recomputed(forward, batch, self.device) if recompute else forward(batch) for batch in batches]
         return _in_text_order(parts, batches)
 
     def document_encoding(self, int8: bool | None = None) -> DocumentEncoding:
@@ -134,9 +127,10 @@ class LocalEncoder(TextEncoder):
         self.model.prompts = dict(self.prefixes)
         self.model.default_prompt_name = None
         self.model.similarity_fn_name = "cosine"
-        needed = max(self.max_tokens.values())
-        if needed > self.model.max_seq_length:
-            self.model.max_seq_length = needed
+        for task, needed in self.max_tokens.items():
+            module = input_module(self.model, task)
+            if needed > module.max_seq_length:
+                module.max_seq_length = needed
         self.model.save(str(folder), create_model_card=False)
         super().save(folder, context, documents)
 
@@ -185,8 +179,7 @@ class LocalEncoder(TextEncoder):
                 return self.model(batch_to_device(features, self.device), task=task)["sentence_embedding"]
 
         def forward(batch: list[int]) -> torch.Tensor:
-            reduced = dtype != torch.float32 and not frozen
-            with torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced):
+            with autocast(self.device, torch.float32 if frozen else dtype):
                 return run(batch)[:, : self.model.truncate_dim].float()
 
         return batches, forward
@@ -201,7 +194,7 @@ class LocalEncoder(TextEncoder):
         return torch.int8 if self._int8 else self.dtype if fusable and self.dtype != torch.float16 else None
 
     def count_tokens(self, texts: Sequence[str], task: Task) -> list[int]:
-        tokenizer = self.model.tokenizer
+        tokenizer = input_module(self.model, task).tokenizer
         inputs = [self.prefixes[task] + text for text in texts]
         if isinstance(tokenizer, Tokenizer):  # static embedding models
             return [len(encoding) for encoding in tokenizer.encode_batch(inputs)]
@@ -219,9 +212,13 @@ class LocalEncoder(TextEncoder):
             for task, prefix in self.prefixes.items()
         }
 
+    def _own_length(self, task: Task) -> int:
+        module = input_module(self.model, task)
+        return int(min(filter(None, [module.max_seq_length, most_tokens(module), _LONGEST_INPUT])))
+
     def _check_lengths(self) -> None:
-        positions = getattr(self.model.config, "max_position_embeddings", None)
         for task, tokens in self.max_tokens.items():
+            positions = most_tokens(input_module(self.model, task))
             if positions and tokens > positions:
                 raise AgentIRError(f"encoder.{task}_tokens is {tokens}, and {self.name} reads at most {positions}.")
 

@@ -12,36 +12,41 @@ import transformers
 from sentence_transformers import SentenceTransformer
 
 from agentir.encoders.adapters import is_adapter_weight
+from agentir.encoders.devices import Hardware, choose_device, narrow_exactly
 from agentir.errors import AgentIRError
 from agentir.settings import EncoderSettings
 from agentir.util.storage import value_digest
 from agentir.util.threads import in_threads
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _E5 = re.compile(r"(?<![a-z0-9])e5-(small|base|large)(?!.*instruct)")
 
 
 def load_model(name: str, config: EncoderSettings, kind: Any = SentenceTransformer) -> Any:
-    """`kind` is `SentenceTransformer` or `CrossEncoder`. A GPU keeps 16-bit weights as they are; none are rounded."""
+    """`kind` is a model class of sentence-transformers.
+
+    Weights are read in fp32, since reading in 16 bits would round an adapter or a head that was saved in 32.
+    """
     if name.startswith(("/", ".")) and not Path(name).is_dir():
         raise AgentIRError(f"{name}: no such model folder. Give --model a folder or a Hugging Face name.")
     transformers.logging.disable_progress_bar()
-    on_gpu = config.device.startswith("cuda") if config.device else torch.cuda.is_available()
-    dtype = "auto" if on_gpu and config.precision != "fp32" else torch.float32
+    device = choose_device(config.device)
     try:
         with memory_advice("Choose a smaller model, or another encoder.device."):
             model = kind(
                 name,
-                device=config.device,
+                device="cpu",
                 trust_remote_code=config.trust_remote_code,
-                model_kwargs={"dtype": dtype, "use_safetensors": None if config.allow_pickle else True},
+                model_kwargs={"dtype": torch.float32, "use_safetensors": None if config.allow_pickle else True},
             )
+            if Hardware.of(device).holds_16_bits(config.precision) and model.transformers_model is not None:
+                narrow_exactly(model.transformers_model)
+            model.to(device)
     except AgentIRError:
         raise
     except Exception as error:  # the hub, transformers and safetensors each raise their own types
         cause = str(error).strip().partition("\n")[0]
         raise AgentIRError(
-            f"Cannot load the model '{name}': {cause} Check the name, and encoder.device. A model with its own "
+            f"Cannot load the model '{name}': {cause} Check the name. A model with its own "
             "code needs encoder.trust_remote_code, and one with no safetensors file needs encoder.allow_pickle."
         ) from None
     for module in model if config.pooling else ():
@@ -72,15 +77,23 @@ def memory_advice(remedy: str) -> Iterator[None]:
         raise AgentIRError(f"Out of memory. {remedy}") from None
 
 
-def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """`auto` takes bf16 only where the hardware has it, since emulating it is slower than fp32."""
-    if precision in _DTYPES:
-        return _DTYPES[precision]
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+def input_module(model: Any, task: str) -> Any:
+    """The module that tokenizes a task's texts. A Router has one for each."""
+    routes = getattr(model[0], "sub_modules", None)
+    if not routes:
+        return model[0]
+    return (routes[task] if task in routes else next(iter(routes.values())))[0]
+
+
+def most_tokens(module: Any) -> int | None:
+    """RoBERTa and its kin count positions from just after the padding id."""
+    backbone = getattr(module, "auto_model", None)
+    positions = getattr(getattr(backbone, "config", None), "max_position_embeddings", None)
+    if not positions:
+        return None
+    tables = (each for name, each in module.named_modules() if name.endswith(".position_embeddings"))
+    padding = getattr(next(tables, None), "padding_idx", None)
+    return positions if padding is None else positions - padding - 1
 
 
 def own_prefixes(name: str, model: SentenceTransformer) -> tuple[str, str]:

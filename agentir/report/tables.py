@@ -29,6 +29,8 @@ _CHOICES = {
     "fusion": "Fusion",
     "retriever": "Retriever",
     "encoder": "Encoder, on the held-out questions",
+    "late": "Weight of late interaction",
+    "reranker": "Weight of the reranker",
 }
 
 

@@ -55,6 +55,7 @@ class DocumentSide:
 
     def __init__(self, index: Index, learned: LearnedDocuments) -> None:
         self._index = index
+        self.learned = learned
         self._arrays = learned.arrays
         pairs = [(row, slot) for slot, key in enumerate(learned.ids) for row in index.source_rows.get(key, [])]
         self.rows, self._slots = np.array(sorted(pairs), dtype=np.int64).reshape(-1, 2).T

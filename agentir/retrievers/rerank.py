@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from agentir.protocols import Retriever, Scorer
@@ -13,9 +14,15 @@ from agentir.util.threads import in_threads
 
 
 class Rerank:
-    """Reorders the top `depth` by `scorer`. Where that gives no scores, the first order stands."""
+    """Reorders the top `depth` by `scorer`. Where that gives no scores, the first order stands.
 
-    def __init__(self, retriever: Retriever, scorer: Scorer, *, depth: int = 20, threads: int = 1) -> None:
+    With a `weight`, the scorer does not replace the first scores. Both are standardised, and then added.
+    """
+
+    def __init__(
+        self, retriever: Retriever, scorer: Scorer, *, depth: int = 20, threads: int = 1, weight: float | None = None
+    ) -> None:
+        self._weight = weight
         self._retriever = retriever
         self._scorer = scorer
         self._depth = depth
@@ -30,10 +37,25 @@ class Rerank:
         top = hits[: self._depth]
         if not top:
             return hits
-        documents = [Document(hit.id or "", hit.text, hit.title, hit.metadata, hit.parent) for hit in top]
-        scores = checked_scores(self._scorer, request, documents)
+        scores = checked_scores(self._scorer, request, as_documents(top))
         if scores is None:
             log.warning("The reranker gave no ranking for %r, so its hits keep their first order.", request.query[:80])
             return hits
+        if self._weight is not None:
+            scores = blended(top, scores, self._weight)
         below = [replace(hit, score=min(scores) - rank) for rank, hit in enumerate(hits[self._depth :], 1)]
         return [replace(hit, score=score) for hit, score in in_order(top, scores)] + below
+
+
+def as_documents(hits: Sequence[Hit]) -> list[Document]:
+    return [Document(hit.id or "", hit.text, hit.title, hit.metadata, hit.parent) for hit in hits]
+
+
+def blended(hits: Sequence[Hit], scores: Sequence[float], weight: float) -> list[float]:
+    """Ranks stand in for the first scores of a retriever that gives none."""
+    first = [-rank if hit.score is None else hit.score for rank, hit in enumerate(hits)]
+    return (_standardised(first) + weight * _standardised(scores)).tolist()
+
+
+def _standardised(scores: Sequence[float]) -> np.ndarray:
+    return (np.array(scores) - np.mean(scores)) / (np.std(scores) or 1)

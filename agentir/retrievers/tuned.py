@@ -16,6 +16,7 @@ from agentir.encoders.loading import fits
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
 from agentir.index.stored import StoredParts
+from agentir.index.tokens import TOKENS_FOLDER
 from agentir.index.writing import write_copy
 from agentir.protocols import Retriever, Scorer
 from agentir.records import Choice, Hit, SearchRequest
@@ -24,6 +25,7 @@ from agentir.retrievers.dense import Dense
 from agentir.retrievers.document_side import attach
 from agentir.retrievers.fusion import Fused
 from agentir.retrievers.hybrid import Hybrid
+from agentir.retrievers.last_stage import LATE, RERANKER, LastStage, with_last_stages
 from agentir.retrievers.recipe import Learned
 from agentir.retrievers.seen import SkipSeen
 from agentir.settings import Context, Mode, SearchSettings
@@ -92,12 +94,20 @@ class Tuned:
     reencoded: bool = False  # whether `index` was made with `encoder`, which is not yet saved anywhere
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
     choices: Mapping[str, Choice] = field(default_factory=dict)
+    last_stages: Mapping[str, LastStage] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Tuned({self.learned.recipe.mode}, {self.index})"
 
     def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
         return self._retriever.search(requests, k=k)
+
+    @property
+    def reranker(self) -> Scorer:
+        """The cross-encoder that `fit` tuned, for `label(teacher=...)` or `Rerank`."""
+        if RERANKER not in self.last_stages:
+            raise AgentIRError("This retriever has no reranker. Name a cross-encoder in fit(reranker=...).")
+        return self.last_stages[RERANKER].scorer
 
     def save(self, folder: StrPath) -> None:
         """Write a run, which `agentir.load` and every command open. It holds no text of the training requests."""
@@ -119,10 +129,15 @@ class Tuned:
         with atomic_folder(run / MODEL) as draft:
             self.encoder.save(draft, self.context, replace(parts.encoding, model=document_model))
             self.learned.save(draft)
+            for kind, stage in self.last_stages.items():
+                stage.save(draft / kind)
         if not (isinstance(parts, StoredParts) and parts.path.resolve() == (run / INDEX).resolve()):
             write_copy(run / INDEX, parts, self.encoder, str(run / MODEL) if self.reencoded else None)
+        if LATE in self.last_stages:
+            self.last_stages[LATE].scorer.store.write(run / INDEX / TOKENS_FOLDER, self.index.documents)
 
     @cached_property
     def _retriever(self) -> Retriever:
         search = SearchSettings(mode=self.learned.recipe.mode)
-        return SkipSeen(assemble(self.index, lambda: self.encoder, self.learned, search, self.scorers))
+        first_stage = assemble(self.index, lambda: self.encoder, self.learned, search, self.scorers)
+        return SkipSeen(with_last_stages(first_stage, self.last_stages))

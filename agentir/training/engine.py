@@ -10,15 +10,17 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from agentir.encoders.adapters import add_adapter, has_adapter, merge_adapter
+from agentir.encoders.devices import Hardware
 from agentir.encoders.local import LocalEncoder
 from agentir.encoders.models import memory_advice
+from agentir.encoders.reader import Reader
 from agentir.errors import AgentIRError
 from agentir.settings import TrainSettings
 from agentir.training import processes
 from agentir.training.checkpoints import check_finite, latest_checkpoint, load_trained, save_trained
-from agentir.training.objective import Objective
 from agentir.training.options import FitOptions
 from agentir.util.progress import log, progress_bar
+from agentir.util.storage import disk_advice
 
 _TRAINED_FILE = "trained.safetensors"
 _STEPS_BETWEEN_LOGS = 5
@@ -40,16 +42,26 @@ def prepare(encoder: LocalEncoder, settings: TrainSettings, seed: int) -> None:
             parameter.requires_grad_(False)
     if settings.checkpoint_layers:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    if settings.towers == "query":  # the frozen vectors were made without dropout, and queries match them better so
-        for module in model.modules():
-            if isinstance(module, torch.nn.Dropout):
-                module.p = 0.0
+    if not keeps_dropout(settings, Hardware.of(encoder.device)):
+        switch_dropout_off(model)
+
+
+def keeps_dropout(settings: TrainSettings, hardware: Hardware) -> bool:
+    """Frozen vectors were made without it, and queries match them better so."""
+    recomputes = settings.cache_gradients or settings.checkpoint_layers
+    return settings.towers == "both" and (hardware.replays_dropout or not recomputes)
+
+
+def switch_dropout_off(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
 
 
 def optimize(
-    objective: Objective, encoder: LocalEncoder, options: FitOptions, callbacks: Sequence[TrainerCallback] = ()
+    objective: Any, encoder: LocalEncoder | Reader, options: FitOptions, callbacks: Sequence[TrainerCallback] = ()
 ) -> None:
-    """Train to the end, from the newest checkpoint if there is one."""
+    """Train to the end, from the newest checkpoint if there is one. `objective` is a module with a `schedule`."""
     settings = options.train
     steps_per_epoch = objective.schedule.steps_per_epoch
     try:
@@ -68,7 +80,7 @@ def optimize(
     if resume:
         log.info("Resuming from %s.", resume)
     logging.getLogger("transformers.trainer_utils").addFilter(_is_news)
-    with memory_advice(_memory_remedy(settings)):
+    with memory_advice(_memory_remedy(settings)), disk_advice(options.checkpoints):
         trainer.train(resume_from_checkpoint=resume)
     encoder.model.eval()
     encoder.weights_changed()
@@ -89,9 +101,9 @@ def _memory_remedy(settings: TrainSettings) -> str:
     return f"Try one of these. {first}Lower train.batch_size, encoder.batch_tokens or encoder.query_tokens."
 
 
-def _arguments(options: FitOptions, encoder: LocalEncoder, steps: int) -> TrainingArguments:
+def _arguments(options: FitOptions, encoder: LocalEncoder | Reader, steps: int) -> TrainingArguments:
     settings = options.train
-    arguments = TrainingArguments(
+    arguments = _Arguments(
         output_dir=str(options.checkpoints or "."),  # nothing is written there unless checkpoints are saved
         save_strategy="steps" if options.checkpoints else "no",
         max_steps=steps,
@@ -112,11 +124,26 @@ def _arguments(options: FitOptions, encoder: LocalEncoder, steps: int) -> Traini
         ddp_timeout=int(processes.PATIENCE.total_seconds()),
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # or one process would copy the model to every GPU
+    arguments.own_device = encoder.device
     return arguments
+
+
+class _Arguments(TrainingArguments):
+    """Left to itself, the trainer would move the model to the first GPU."""
+
+    own_device: torch.device | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.own_device or super().device
 
 
 class _Trainer(Trainer):
     """Its data is batch numbers, the same on every process, and its checkpoints are sentence-transformers folders."""
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        self.accelerator.device_placement = False
 
     def get_train_dataloader(self) -> DataLoader:
         return DataLoader(self.train_dataset, collate_fn=lambda numbers: {"number": numbers[0]})

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from agentir.context import InputCounts
@@ -17,11 +18,12 @@ from agentir.retrievers.tuned import Tuned
 from agentir.settings import TrainSettings
 from agentir.training import processes
 from agentir.training.data_size import ENOUGH_QUESTIONS, was_asked_to_tune
+from agentir.training.last_stage import fit_last_stages
 from agentir.training.options import FitOptions
 from agentir.training.risen import risen_documents
 from agentir.training.rows import SplitRows
 from agentir.training.searches import TrainingSearch, Validation, training_searches
-from agentir.training.selection.recipe import Selection, for_tuned_encoder, select, variants
+from agentir.training.selection.recipe import Selection, for_tuned_encoder, select, variants, winner_without
 from agentir.training.selection.trial import Trial
 from agentir.training.summary import FitSummary
 from agentir.training.validation import EncoderRun, Validator
@@ -37,6 +39,8 @@ class Fitted(NamedTuple):
 def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: FitOptions) -> Fitted:
     """Neither `index` nor `encoder` is changed."""
     tunes = _tunes_encoder(rows, encoder, options.train)
+    if options.last_stages and processes.count() > 1:
+        raise AgentIRError("late.model and reranker.model train in one process. Run the command without a launcher.")
     searches = training_searches(rows.latest(), index, rows.question_of, options.seed)
     if not searches:
         raise AgentIRError(
@@ -56,7 +60,8 @@ def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: 
         untuned = Validator(encoder, index, held_rows, retriever.context, options.k, both_towers=False)(0)
         run = EncoderRun(sum(1 for _ in rows.training()), 0.0, [untuned], 0, InputCounts())
 
-    retriever = replace(retriever, choices=trial.choices)
+    stages = fit_last_stages(trial, partial(winner_without, selection, trial)) if options.last_stages else {}
+    retriever = replace(retriever, choices=trial.choices, last_stages=stages)
     summary = _summary(retriever, run, trial, len(held_rows), len(rows.held))
     return Fitted(retriever, summary, variants(selection, trial) if options.with_variants else {})
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentir.protocols import Loss, Scorer
-from agentir.settings import Context, TrainSettings
+from agentir.settings import Context, LastStageSettings, TrainSettings
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,6 @@ class FitOptions:
     loss: Loss | None = None
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
     checkpoints: Path | None = None  # without a folder nothing is written, and a stopped fit starts again
+    last_stages: Mapping[str, LastStageSettings] = field(default_factory=dict)  # only those that name a model
+    tokens: Path | None = None  # a folder that may hold documents' token vectors already
     with_variants: bool = False  # also fit the retrievers that show what each part adds

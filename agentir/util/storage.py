@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,8 +14,21 @@ import msgspec
 
 from agentir.errors import AgentIRError
 
+_NO_ROOM = re.compile("No space left|quota exceeded|File too large|file write failed|unexpected pos")
+
 StrPath = str | os.PathLike[str]
 Stored = TypeVar("Stored", bound=msgspec.Struct)
+
+
+@contextmanager
+def disk_advice(path: Path | None) -> Iterator[None]:
+    """Name what was being written when the disk filled up. safetensors, torch and FAISS each raise their own type."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, AgentIRError) or not _NO_ROOM.search(str(error)):
+            raise
+        raise AgentIRError(f"{path}: there is no room to write it. Free some, and run the command again.") from None
 
 
 @contextmanager
@@ -23,7 +37,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.draft")
     try:
-        with draft.open("wb", buffering=1 << 20) as file:
+        with disk_advice(path), draft.open("wb", buffering=1 << 20) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -40,7 +54,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
-        yield draft
+        with disk_advice(path):
+            yield draft
         if path.exists():
             shutil.rmtree(previous, ignore_errors=True)
             path.rename(previous)

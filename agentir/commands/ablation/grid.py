@@ -9,6 +9,7 @@ from agentir.config import Config
 from agentir.context import FULL_CONTEXT, describe_context
 from agentir.encoders.card import read_card
 from agentir.errors import AgentIRError
+from agentir.retrievers.last_stage import STAGE_NAMES
 
 MOST_CELLS = 1000
 
@@ -25,6 +26,7 @@ class Cell(NamedTuple):
     retriever: str | None
     tools: str | None
     level: str | None
+    last_stage: str | None = None
 
     def settings(self, config: Config) -> Config:
         changes: dict[str, Any] = {
@@ -34,6 +36,8 @@ class Cell(NamedTuple):
             "agent": {"tools": self.tools, "level": self.level},
         }
         given = {name: {key: value for key, value in section.items() if value} for name, section in changes.items()}
+        if self.last_stage:
+            given |= {kind: {"model": None} for kind in config.last_stages if kind != self.last_stage}
         return config.changed(
             given | {key: value for key in ("model", "seed") if (value := getattr(self, key)) is not None}
         )
@@ -59,7 +63,11 @@ def cells_of(config: Config) -> list[Cell]:
         grid.retriever or [config.search.mode],
         (grid.tools or [config.agent.tools]) if live else [None],
         grid.level or [config.agent.level if live else None],
+        grid.last_stage or [None],
     ]
+    for kind, settings in config.last_stages.items():
+        if kind in grid.last_stage and not settings.model:
+            raise AgentIRError(f"grid.last_stage has '{kind}', so set {kind}.model too.")
     if "auto" in axes[5]:
         raise AgentIRError("grid.context: 'auto' is not one context. List those to compare.")
     cells: dict[Cell, None] = {}
@@ -72,7 +80,7 @@ def cells_of(config: Config) -> list[Cell]:
 
 def _essential(cell: Cell) -> Cell:
     if cell.tools not in _RETRIEVING_TOOLS:
-        cell = cell._replace(retriever=None, context=None)
+        cell = cell._replace(retriever=None, context=None, last_stage=None)
     if cell.retriever in ("bm25", None):
         cell = cell._replace(model=None, trained=None)
     return cell if cell.trained else cell._replace(labels=None, oracle=None, seed=None)
@@ -90,5 +98,7 @@ def describe(cell: Cell, cells: list[Cell]) -> tuple[str, str]:
             details.append(
                 {"model": Path(str(value)).name, "level": value, "tools": value}.get(axis, f"{axis} {value}")
             )
+    if cell.last_stage in STAGE_NAMES:
+        details.append(STAGE_NAMES[cell.last_stage])
     given = cell.context if cell.context and "{" in cell.context else cell.context and describe_context(cell.context)
     return ", ".join([names[cell.retriever], *details]), given or "-"

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agentir.context import describe_context
+from agentir.protocols import Retriever
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.hybrid import Hybrid
 from agentir.retrievers.mix import Mix
 from agentir.retrievers.recipe import UNTRAINED, Learned, Recipe
-from agentir.settings import Context
+from agentir.retrievers.tuned import assemble
+from agentir.settings import Context, SearchSettings
 from agentir.training.documents import DocumentLearner
 from agentir.training.selection.dense import DenseChoice, can_mix, choose_dense, choose_mix
 from agentir.training.selection.fusion import as_fusion, choose_fusion, fusion_fits
@@ -34,6 +36,16 @@ def select(trial: Trial) -> Selection:
     recipe = UNTRAINED.reading(trial.options.context)
     trained = Learned(replace(recipe, mix=dense.mix, bm25_context=inputs.bm25.best, fusion=fusion), dense.documents)
     return Selection(inputs, dense, trained, _winner(trial, inputs, trained, recalls))
+
+
+def winner_without(selection: Selection, trial: Trial, fold: int) -> Retriever:
+    """The winner, with a document side that has not seen this fold."""
+    recipe, documents = selection.winner
+    side = selection.dense.by_fold[fold].side if documents else None
+    learned = Learned(recipe, side.learned if side else None)
+    return assemble(
+        trial.index, lambda: trial.encoder, learned, SearchSettings(mode=recipe.mode), trial.options.scorers
+    )
 
 
 def for_tuned_encoder(selection: Selection, trial: Trial, tuned_on: Context) -> Learned:
