@@ -1,5 +1,6 @@
 """Train retrievers for search agents from their logs. The names below are the public API; all else is private."""
 
+from agentir.agent.frameworks import OpenAIAgentsSearch, langgraph_tool
 from agentir.api import (
     ablate,
     build_index,
@@ -12,12 +13,16 @@ from agentir.api import (
     import_logs,
     judge_logs,
     load,
+    promote,
+    push_vectors,
+    rollback,
     run,
     run_agent,
     search_messages,
     synthesize,
     train,
 )
+from agentir.encoders.hosted import HostedEncoder
 from agentir.errors import AgentIRError
 from agentir.evaluation.comparison import compare
 from agentir.evaluation.splits import split
@@ -29,6 +34,8 @@ from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.hybrid import Hybrid
 from agentir.retrievers.rerank import Rerank
+from agentir.stores.postgres import Pgvector
+from agentir.stores.qdrant import Qdrant
 
 __all__ = [
     "BM25",
@@ -40,11 +47,15 @@ __all__ = [
     "Episode",
     "Example",
     "Hit",
+    "HostedEncoder",
     "Hybrid",
     "Index",
     "Loss",
     "Metric",
+    "OpenAIAgentsSearch",
     "Oracle",
+    "Pgvector",
+    "Qdrant",
     "Reply",
     "Rerank",
     "Retriever",
@@ -66,8 +77,12 @@ __all__ = [
     "judge",
     "judge_logs",
     "label",
+    "langgraph_tool",
     "load",
+    "promote",
+    "push_vectors",
     "read_episodes",
+    "rollback",
     "run",
     "run_agent",
     "search_messages",

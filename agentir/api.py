@@ -17,6 +17,7 @@ from agentir.formats.export import ExportFormat
 from agentir.protocols import Encoder, Retriever, Scorer
 from agentir.records import Hit
 from agentir.settings import Context, Mode
+from agentir.stores.base import Store
 from agentir.util.storage import StrPath
 
 
@@ -78,9 +79,30 @@ def build_index(
 
 def export_vectors(folder: StrPath, *, out: StrPath, force: bool = False) -> dict[str, Any]:
     """Write the documents of an index or a run, with their vectors, as Parquet."""
-    from agentir.commands import index
+    from agentir.commands import vectors
 
-    return index.export_vectors(_folder(folder), Path(out), force)
+    return vectors.export_vectors(_folder(folder), Path(out), force)
+
+
+def push_vectors(folder: StrPath, *, to: str, **settings: Any) -> dict[str, Any]:
+    """Write a run's document vectors to the new column or collection `to` of the database that `store` describes."""
+    from agentir.commands import vectors
+
+    return vectors.push(_folder(folder), load_config(None, settings), to)
+
+
+def promote(candidate: StrPath, *, to: StrPath, force: bool = False, **settings: Any) -> dict[str, Any]:
+    """Give the run `to` the candidate's model, unless that does worse on `logs`. It keeps its own documents."""
+    from agentir.commands import promotion
+
+    return promotion.promote(_folder(candidate), _folder(to), load_config(None, settings), force)
+
+
+def rollback(folder: StrPath) -> dict[str, Any]:
+    """Give a run the model that it had before. It keeps today's documents."""
+    from agentir.commands import promotion
+
+    return promotion.rollback(_folder(folder))
 
 
 def export_files(source: StrPath, *, out: StrPath) -> dict[str, Any]:
@@ -119,11 +141,15 @@ def load(
     **settings: Any,
 ) -> Retriever:
     """Open an index or a run for searching. One that was made with your own `encoder` or `signals` needs them again."""
-    from agentir.commands.assembly import open_folder, open_retriever
+    from agentir.commands.assembly import open_folder, open_retriever, open_store, query_model
+    from agentir.encoders.query_adapter import with_saved_adapter
 
     own = settings.pop("encoder") if isinstance(settings.get("encoder"), Encoder) else None
+    store = settings.pop("store") if isinstance(settings.get("store"), Store) else None
     index, config = open_folder(_folder(folder), load_config(None, search_settings(settings, mode, context)), own)
-    return open_retriever(index, config, index.encoder if own else None, scorers=signals)
+    index = index.with_store(store or open_store(config.store))
+    encoder = with_saved_adapter(index.encoder, query_model(index, config)) if own else None
+    return open_retriever(index, config, encoder, scorers=signals)
 
 
 def evaluate(

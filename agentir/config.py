@@ -30,6 +30,7 @@ from agentir.settings import (
     ShellSettings,
     Source,
     Sources,
+    StoreSettings,
     SynthSettings,
     TrainSettings,
     VectorSettings,
@@ -54,6 +55,7 @@ class Config(Section):
     encoder: EncoderSettings = EncoderSettings()
     passages: PassageSettings = PassageSettings()
     vectors: VectorSettings = VectorSettings()
+    store: StoreSettings = StoreSettings()
     bm25: Bm25Settings = Bm25Settings()
     synth: SynthSettings = SynthSettings()
     hindsight: HindsightSettings = HindsightSettings()

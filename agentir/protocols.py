@@ -16,7 +16,10 @@ class Retriever(Protocol):
 
 @runtime_checkable
 class Encoder(Protocol):
-    fingerprint: str  # must change whenever the documents' vectors would
+    @property
+    def fingerprint(self) -> str:
+        """It must change whenever the documents' vectors would. A plain attribute will do."""
+        ...
 
     def encode_queries(self, texts: Sequence[str]) -> Any:
         """Return a vector for each text, as an array or as lists. They need not be normalised."""

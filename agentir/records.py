@@ -224,6 +224,10 @@ class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: Any  # as the model wrote them, which may not be valid
+    send_back: dict[str, Any] = {}  # a provider's own fields, such as Gemini's thought signature
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.name))
 
 
 class Reply(Struct, frozen=True):
@@ -235,6 +239,10 @@ class Reply(Struct, frozen=True):
     tool_calls: tuple[ToolCall, ...] = ()
     cut_off: bool = False
     usage: Usage = Usage()
+    send_back: dict[str, Any] = {}  # the message's fields that its provider wants again in the next request
+
+    def __hash__(self) -> int:
+        return hash((self.content, self.reasoning, self.tool_calls))
 
     @property
     def without_thinking(self) -> str:

@@ -134,6 +134,9 @@ class EncoderSettings(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    url: Url | None = None
+    api_key_env: str = "OPENAI_API_KEY"
+    dimensions: Count | None = None
 
 
 class PassageSettings(Section):
@@ -233,6 +236,25 @@ class ServeSettings(Section):
     batch: Count = 32
     log: Source | None = None
     files: bool = False
+    tokens: dict[str, dict[str, Any]] = {}
+    upstream: Url | None = None
+    relay_bytes: Count = 64_000_000
+
+
+def _check_store_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.password or "password" in parts.query:
+        raise ValueError("settings are saved, so a URL may hold no password. Put it in PGPASSWORD or QDRANT_API_KEY.")
+    return url
+
+
+class StoreSettings(Section):
+    url: Annotated[Source, AfterValidator(_check_store_url)] | None = None
+    collection: str | None = None
+    vector: str | None = None
+    id: str = "id"
+    text: str | None = None
+    distance: Literal["cosine", "dot", "euclidean"] = "cosine"
 
 
 class RankSettings(Section):
@@ -293,6 +315,7 @@ class TrainSettings(Section):
     lora_save: Literal["adapter", "merged"] = "adapter"
     checkpoint_steps: Count = 200
     loggers: Annotated[list[str], _Listed] = []
+    keep_better: bool = True
 
     @property
     def rows_per_batch(self) -> int:

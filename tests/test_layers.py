@@ -17,6 +17,7 @@ LAYERS = [
     "llm",
     "evaluation",
     "encoders",
+    "stores",
     "index",
     "retrievers",
     "synth",

@@ -14,8 +14,9 @@ import httpx2
 import numpy as np
 import openai
 import pytest
+import tiktoken
 import uvicorn
-from helpers import find_chromium, free_port, index_texts, read_log, write_jsonl
+from helpers import chat_episode, find_chromium, free_port, index_texts, read_log, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
@@ -95,6 +96,8 @@ def test_both_retrieve_protocols(http):
     document = http.get(f"/documents/{ids(http, query='river')[0]}").json()
     assert first[0]["document"] == {"id": document["id"], "contents": f'"{document["title"]}"\n{document["text"]}'}
     assert (len(first), empty) == (2, [])
+    no_search = [http.post("/retrieve", json={"queries": queries}).json()["result"] for queries in ([], [""])]
+    assert no_search == [[], [[]]]
     (plain,) = http.post("/retrieve", json={"queries": ["length"], "reasoning": [REASONING]}).json()["result"]
     assert [hit["id"] for hit in plain] == ids(http, query="length", reasoning=REASONING, k=3)
     flat = http.post("/retrieve", json={"query": "river"}).json()["result"]
@@ -116,9 +119,12 @@ def test_our_remote_retriever_gets_the_servers_hits(http, demo_run, protocol):
         ("/search", {"query": "a", "k": 1001}, "k"),
         ("/search", {"query": "a", "exclude": "abc"}, "exclude"),
         ("/search", {"query": "a", "resoning": "b"}, "resoning"),
-        ("/retrieve", {"queries": [""]}, "queries"),
+        ("/retrieve", {}, "queries"),
+        ("/retrieve", {"queries": ["a"], "tenant": "a"}, "tenant"),
+        ("/search", {"query": "a", "messages": [{"content": "b"}]}, "messages"),
+        ("/search", {"query": "a", "question": "b", "messages": [{"role": "user", "content": "b"}]}, "messages"),
         ("/retrieve", {"queries": ["a"], "reasoning": ["b", "c"]}, "reasoning"),
-        ("/v1/embeddings", {"model": "agentir-query", "input": [[1, 2]]}, "input"),
+        ("/v1/embeddings", {"model": "agentir-query", "input": [[]]}, "input"),
     ],
 )
 def test_bad_field_is_named(http, path, body, field):
@@ -126,12 +132,62 @@ def test_bad_field_is_named(http, path, body, field):
     assert (response.status_code, response.json()["detail"].partition(":")[0]) == (422, field)
 
 
+@pytest.fixture
+def vocabulary(monkeypatch):
+    """A real encoding in which each byte is a token, since the published one is a download."""
+    ranks = {bytes([number]): number for number in range(256)}
+    encoding = tiktoken.Encoding("bytes", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+    monkeypatch.setitem(tiktoken.registry.ENCODINGS, "cl100k_base", encoding)
+    return encoding
+
+
+def test_embeddings_read_token_ids(http, vocabulary):
+    tokens = vocabulary.encode("river")
+    replies = [
+        http.post("/v1/embeddings", json={"model": "agentir-document", "input": given}).json()
+        for given in ("river", tokens, [tokens], [[999]])
+    ]
+    assert replies[0]["data"] == replies[1]["data"] == replies[2]["data"]
+    assert "not cl100k_base" in replies[3]["detail"]
+
+
+def test_messages_stand_for_the_context(http):
+    messages = chat_episode("Which river?", (REASONING, "length", []))["messages"][:2]
+    expected = ids(http, query="length", reasoning=REASONING, question="Which river?")
+    assert ids(http, query="length", messages=messages) == expected != ids(http, query="length")
+
+
+def test_passages_are_given_under_their_documents_id(tmp_path, tiny_model):
+    index = index_texts(tmp_path, {"river": "salt " * 30}, tiny_model, passages={"words": 20})
+    with serving(index) as http:
+        flat = http.post("/retrieve", json={"query": "salt"}).json()["result"]
+        _, (found,) = call_tools(f"{http.base_url}/mcp", ("search", {"query": "salt"}))
+    for hits in (flat, json.loads(found)):
+        assert {(hit["docid"], hit["passage"]) for hit in hits} == {("river", "river#1"), ("river", "river#2")}
+
+
+def test_feedback_is_logged_for_training_and_a_cut_line_spoils_no_other(tmp_path, small, http):
+    log = tmp_path / "served.jsonl"
+    with serving(small, serve={"log": log}) as own:
+        ids(own, query="salt", question="Which?")
+        with log.open("a") as file:
+            file.write('{"format": "agentir.request.v1", "epis')
+        ids(own, query="wool", episode="e")
+        for rating in ({"question": "Which?", "rating": "down"}, {"episode": "e", "docid": "b", "rating": 5}):
+            own.post("/feedback", json=rating).raise_for_status()
+        assert own.post("/feedback", json={"episode": "e", "rating": "so-so"}).status_code == 422
+    assert [(each.liked, each.liked_hits) for each in read_log(log)] == [(False, {}), (None, {"b": True})]
+    assert http.post("/feedback", json={"episode": "e", "rating": True}).status_code == 409
+
+
 @given(
     st.dictionaries(
-        st.sampled_from(["query", "reasoning", "history", "exclude", "k", "input", "topk"]), JSON, max_size=2
+        st.sampled_from(["query", "reasoning", "history", "exclude", "k", "input", "topk", "messages"]),
+        JSON,
+        max_size=2,
     )
 )
-def test_no_body_gives_a_server_error(http, fields):
+def test_no_body_gives_a_server_error(http, vocabulary, fields):
     for path, good in {
         "/search": {"query": "a\ud800"},
         "/retrieve": {"queries": ["a"]},
@@ -242,12 +298,18 @@ def test_mcp_over_http(http):
         ("grep", {"pattern": "^."}),
         ("read", {"path": "../x"}),
     )
-    assert "Always fill" in tools["search"].input_schema["properties"]["reasoning"]["description"]
+    wording = tools["search"].input_schema["properties"]["reasoning"]["description"]
+    assert ("missing" in wording, "think" in wording, "reason" in wording) == (True, False, False)
     assert [hit["docid"] for hit in json.loads(found)] == expected
     assert (json.loads(document)["docid"], missing) == (expected[0], "null")
     assert (empty[:6], outside[:6]) == ("Error:", "Error:")
     assert "holds 20" in pulled
     assert (len(near.splitlines()), len(everywhere.splitlines())) == (40, 400)
+
+
+def test_mcp_refuses_an_unknown_argument(http):
+    _, (refused,) = call_tools(f"{http.base_url}/mcp", ("search", {"query": "river", "tenant": "a"}))
+    assert (refused[:6], "no argument 'tenant'" in refused) == ("Error:", True)
 
 
 def test_mcp_over_stdio(small):

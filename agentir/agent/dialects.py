@@ -46,7 +46,11 @@ def read_turn(reply: Reply, number: int) -> Turn:
             transcript.call(call.name, call.arguments)
     if not all(ids) or len(set(ids)) != len(transcript.calls):
         ids = [f"call_{number}_{position}" for position in range(len(transcript.calls))]
-    calls = [ToolCall(key, call.name, _object(call.arguments)) for key, call in zip(ids, transcript.calls, strict=True)]
+    own_fields = [call.send_back for call in reply.tool_calls] or [{}] * len(ids)
+    calls = [
+        ToolCall(key, call.name, _object(call.arguments), fields)
+        for key, call, fields in zip(ids, transcript.calls, own_fields, strict=True)
+    ]
     return Turn(text, transcript.calls[0].reasoning if calls else "", calls, transcript.reply)
 
 
@@ -89,6 +93,7 @@ class Dialect:
                 "id": call.id,
                 "type": "function",
                 "function": {"name": call.name or "unnamed", "arguments": json.dumps(call.arguments or {})},
+                **call.send_back,
             }
             for call in turn.calls
         ]

@@ -83,8 +83,8 @@ class Agent:
         reply = self._model.complete(self.history.view(), **self._dialect.options(self._tools, must_answer))
         turn = read_turn(reply, number)
         self.usage += reply.usage
-        reasoning = {reply.reasoning_key: reply.reasoning} if reply.reasoning else {}
-        self.history.add_reply(self._dialect.assistant(turn) | reasoning, turn.calls)
+        reasoning = {reply.reasoning_key: reply.reasoning} if reply.reasoning_key and reply.reasoning else {}
+        self.history.add_reply(self._dialect.assistant(turn) | reasoning | reply.send_back, turn.calls)
         return reply, turn
 
     def _run_calls(self, turn: Turn, question: str) -> list[str]:

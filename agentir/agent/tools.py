@@ -75,3 +75,13 @@ class DocumentTool:
         return ToolResult(
             json.dumps({"docid": docid, "title": first.title, "text": shown}, ensure_ascii=False), (step,)
         )
+
+
+def shown_hit(hit: Hit, snippet: str) -> dict[str, Any]:
+    """A hit for someone else's agent. Its docid is the whole document's, since that is what is cited and scored."""
+    return {"docid": hit.source_id, "score": hit.score, "title": hit.title, "snippet": snippet} | hit_details(hit)
+
+
+def hit_details(hit: Hit) -> dict[str, Any]:
+    optional = {"passage": hit.id if hit.parent else None, "metadata": hit.metadata}
+    return {name: value for name, value in optional.items() if value}

@@ -5,7 +5,8 @@ import sys
 
 from tqdm import tqdm
 
-from agentir.cli import tuning, labelling, searching, agents  # noqa: F401  (each adds its commands, in this order)  # isort: skip
+# Each adds its commands, in this order.
+from agentir.cli import tuning, labelling, searching, shipping, agents  # noqa: F401  # isort: skip
 from agentir.cli.app import app
 from agentir.errors import AgentIRError
 from agentir.util.progress import log

@@ -36,7 +36,8 @@ def report(result: dict[str, Any], out: Path) -> None:
     for caveat in result["caveats"]:
         _say(caveat, "dim")
     if has_report:
-        _say(f"Report: {out / 'report.html'}")
+        folder = out / "candidate" if result.get("kept_earlier") else out
+        _say(f"Report: {folder / 'report.html'}")
 
 
 def training(result: dict[str, Any]) -> None:

@@ -22,6 +22,11 @@ Questions = Annotated[str | None, Option("--questions", help="Questions, with an
 Qrels = Annotated[str | None, Option("--qrels", help="Gold documents as BEIR or TREC judgements.")]
 ReusedIndex = Annotated[str | None, Option("--index", help="An index to reuse. It is not changed.")]
 Model = Annotated[str | None, Option("--model", help="A sentence-transformers name or folder.")]
+Embeddings = Annotated[
+    str | None, Option("--embeddings", metavar="URL", help="An OpenAI-compatible endpoint that hosts --model.")
+]
+StoreUrl = Annotated[str | None, Option("--store", metavar="URL", help="PostgreSQL, or Qdrant's URL or folder.")]
+Collection = Annotated[str | None, Option("--collection", metavar="NAME", help="The store's table or collection.")]
 
 SearchTools = Annotated[list[str] | None, Option("--search-tool", help="A tool that searches. Can be repeated.")]
 QueryArgument = Annotated[str | None, Option("--query-argument", help="The tool argument that holds the query.")]

@@ -4,7 +4,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec.structs import replace
 from typer import Argument, Option, echo
@@ -14,7 +14,7 @@ from agentir.cli import display
 from agentir.cli import options as o
 from agentir.cli.app import app, finish
 from agentir.config import load_config
-from agentir.errors import AgentIRError, import_extra
+from agentir.errors import AgentIRError
 from agentir.formats.filters import parse_filter
 from agentir.records import SearchRequest
 
@@ -29,6 +29,9 @@ def index(
     delete: Annotated[list[str] | None, Option(metavar="ID", help="Remove a document. Can be repeated.")] = None,
     kind: Annotated[str | None, Option(help="flat, hnsw, ivf-sq, ivf-pq or a FAISS factory string.")] = None,
     vectors: Annotated[str | None, Option(metavar="NPY", help="Take the vectors from this file.")] = None,
+    embeddings: o.Embeddings = None,
+    store: o.StoreUrl = None,
+    collection: o.Collection = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Encode on this Ray cluster.")] = None,
     config: o.ConfigFile = None,
     assignments: o.Set = None,
@@ -36,7 +39,10 @@ def index(
 ) -> None:
     """Build, resume or update an index. Only new texts are encoded."""
     given = o.given(kind=kind, file=vectors, ray=ray)
-    settings = {"corpus": None} | o.settings(assignments, config=config, model=model, corpus=corpus, vectors=given)
+    settings = {"corpus": None} | o.settings(
+        assignments, config=config, model=model, corpus=corpus, vectors=given,
+        encoder=o.given(url=embeddings), store=o.given(url=store, collection=collection),
+    )  # fmt: skip
     finish(lambda: api.build_index(out=out, add=add, delete=delete or (), **settings), as_json)
 
 
@@ -116,41 +122,3 @@ def evaluate(
         as_json,
         display.summary if beir else display.replay,
     )
-
-
-@app.command()
-def serve(
-    folder: o.Folder,
-    port: o.Port = None,
-    host: Annotated[str | None, Option(help="Default: 127.0.0.1, which only this machine can reach.")] = None,
-    stdio: Annotated[bool, Option("--stdio", help="Speak MCP on standard input and output instead.")] = False,
-    token_env: Annotated[str | None, Option(metavar="NAME", help="The variable that holds a token to require.")] = None,
-    log: Annotated[str | None, Option(help="Add each search to this file, for `agentir import`.")] = None,
-    files: Annotated[bool, Option("--files", help="Also offer grep, read and pull over MCP.")] = False,
-    mode: o.SearchMode = None,
-    context: o.SearchContext = None,
-    k: o.K = None,
-    skip_seen: o.SkipSeen = False,
-    model: o.Model = None,
-    config: o.ConfigFile = None,
-    assignments: o.Set = None,
-    as_json: o.Json = False,
-) -> None:
-    """Serve an index or a run over HTTP and MCP."""
-    given = o.given(port=port, host=host, token_env=token_env, log=log, files=files)
-    settings = o.settings(
-        assignments,
-        config=config,
-        model=model,
-        serve=given,
-        search=o.given(skip_seen=skip_seen),
-        mode=mode,
-        context=context,
-        k=k,
-    )
-
-    def announce(facts: dict[str, Any]) -> None:
-        echo(json.dumps(facts) if as_json else f"Serving at {facts['url']}, with MCP at /mcp.", err=not as_json)
-
-    server = import_extra("agentir.serve.app", "serve")
-    server.serve(folder, load_config(None, settings), stdio, announce)

@@ -27,6 +27,7 @@ def run(
     test_qrels: Annotated[str | None, Option(help="Judgements for the test questions.")] = None,
     index: o.ReusedIndex = None,
     model: o.Model = None,
+    embeddings: o.Embeddings = None,
     llm: o.Llm = None,
     llm_model: o.LlmModel = None,
     feedback: o.Feedback = None,
@@ -47,7 +48,7 @@ def run(
         logs=logs, corpus=corpus, questions=questions, qrels=qrels, index=index, model=model,
         test_logs=test_logs, test_questions=test_questions, test_qrels=test_qrels,
         config=config, llm=llm, llm_model=llm_model, search=o.given(skip_seen=skip_seen),
-        feedback=feedback, hindsight=o.given(judge=judge),
+        feedback=feedback, hindsight=o.given(judge=judge), encoder=o.given(url=embeddings),
     )  # fmt: skip
     finish(lambda: api.run(out=out, **settings), as_json, lambda report: display.report(report, out))
 

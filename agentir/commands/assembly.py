@@ -6,7 +6,8 @@ from pathlib import Path
 from agentir.commands.chat import ChatModels
 from agentir.config import Config
 from agentir.encoders.base import TextEncoder
-from agentir.encoders.loading import local_encoder
+from agentir.encoders.loading import named_encoder
+from agentir.errors import AgentIRError
 from agentir.index.index import Index
 from agentir.protocols import Encoder, Retriever, Scorer
 from agentir.retrievers.last_stage import RERANKER, STAGE_FILE, LastStage, open_last_stages, with_last_stages
@@ -17,7 +18,10 @@ from agentir.retrievers.rewrite import Rewrite
 from agentir.retrievers.scorers import CrossEncoderScorer, ListwiseScorer
 from agentir.retrievers.seen import SkipSeen
 from agentir.retrievers.tuned import RUN_FILE, RunManifest, assemble
-from agentir.settings import DEFAULT_MODEL
+from agentir.settings import DEFAULT_MODEL, StoreSettings
+from agentir.stores.base import Store
+from agentir.stores.postgres import Pgvector
+from agentir.stores.qdrant import Qdrant
 from agentir.util.storage import read_stored
 from agentir.util.text import TokenCounter
 
@@ -29,6 +33,15 @@ def open_folder(path: Path, config: Config, encoder: Encoder | None = None) -> t
     run = read_stored(path / RUN_FILE, RunManifest)
     saved = {"model": str((path / run.model).absolute()), "search": run.search_settings}
     return Index.open(path / run.index, encoder=encoder), config.with_defaults(saved)
+
+
+def open_store(settings: StoreSettings) -> Store | None:
+    if not (settings.url or settings.collection):
+        return None
+    if not (settings.url and settings.collection):
+        raise AgentIRError("A vector database needs both --store URL and --collection NAME.")
+    kind = Pgvector if settings.url.startswith(("postgres://", "postgresql://")) else Qdrant
+    return kind(**settings.model_dump())
 
 
 def model_folder(model: str) -> str:
@@ -43,7 +56,9 @@ def query_model(index: Index, config: Config) -> str:
 
 def load_encoder(config: Config) -> TextEncoder:
     """Load `config.model`, or the default model."""
-    return local_encoder(model_folder(config.model or DEFAULT_MODEL), config.encoder)
+    if config.encoder.url and not config.model:
+        raise AgentIRError("An embeddings URL needs the name of its model. Give --model too.")
+    return named_encoder(model_folder(config.model or DEFAULT_MODEL), config.encoder)
 
 
 def load_query_encoder(index: Index, config: Config) -> TextEncoder:

@@ -51,7 +51,7 @@ class Contenders:
         self._has_questions = has_questions
         self._index, self._config = open_folder(run, Config(encoder=chat.config.encoder))
         self.learned = load_learned(self._index, self._config)
-        self.tuned_the_encoder = training.best_epoch > 0
+        self.tuned_the_encoder = training.best_epoch > 0 or training.has_query_adapter
         self.context = self.learned.recipe.mix.fullest_context
         # Where the weights are the base model's, the vectors that it has already made are used again.
         self.encoder = load_query_encoder(self._index, self._config) if self.tuned_the_encoder else base.encoder

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, open_retriever
+from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, open_retriever, open_store
 from agentir.commands.episodes import read_logs, scored_episodes
 from agentir.config import Config
 from agentir.errors import AgentIRError
@@ -18,6 +18,7 @@ def evaluate(folder: Path, given: Config, beir: Path | None, split: str, skip_ow
     if bool(beir) == bool(given.logs):
         raise AgentIRError("Give either --logs, to replay episodes, or --beir, to score ranked lists.")
     index, config = open_folder(folder, given)
+    index = index.with_store(open_store(config.store))
     described = {"mode": config.search.mode, "k": config.eval.k}
     if beir:
         questions, qrels = read_beir(beir, split, index.source_rows)

@@ -18,7 +18,7 @@ from agentir.util.storage import stream_digest, tree_digest, value_digest
 # Raise this when a change to the code alters what a stage produces.
 _METHOD_VERSION = 5
 
-_CHANGE_NO_WEIGHT = {"loggers", "checkpoint_steps", "cache_gradients", "checkpoint_layers"}
+_CHANGE_NO_WEIGHT = {"loggers", "checkpoint_steps", "cache_gradients", "checkpoint_layers", "keep_better"}
 
 
 def digest(key: Any) -> str:

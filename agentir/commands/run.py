@@ -1,5 +1,6 @@
 """`agentir run`: index, label, train, compare and report."""
 
+import shutil
 import time
 from importlib import metadata, resources
 from pathlib import Path
@@ -24,7 +25,7 @@ from agentir.formats.rows import RowSource
 from agentir.records import Episode
 from agentir.report.files import write_report
 from agentir.report.verdict import caveats, verdict
-from agentir.retrievers.tuned import MODEL, VARIANTS
+from agentir.retrievers.tuned import MODEL, ROWS_FILE, VARIANTS
 from agentir.training.data_size import too_little_data
 from agentir.training.rows import SplitRows
 from agentir.training.summary import FitSummary
@@ -33,7 +34,7 @@ from agentir.util.progress import log
 from agentir.util.storage import stream_digest, tree_digest
 
 _INPUTS = {"logs", "corpus", "questions", "qrels", "test_logs", "test_questions", "test_qrels", "index"}
-_ROWS_FILE = "rows.jsonl"
+_NEW_ROWS = ".rows.new.jsonl"  # the run's own rows stay with its model until a new one replaces it
 
 
 @on_first_process
@@ -69,15 +70,18 @@ def run(config: Config, out: Path) -> dict[str, Any]:
         chat = ChatModels(config, out)
         base = build_base(corpus, encoder, out)
         if live:
-            split, labels = live.play(base, chat, out / _ROWS_FILE)
+            split, labels = live.play(base, chat, out / _NEW_ROWS)
         elif config.hindsight.judge:
             split = judged_split(split, base, chat)
         test, evidence = scored_episodes(split.test, base.index)
         if not live:
-            labels = _label(split.train, base, chat, out / _ROWS_FILE, stages)
-        rows = SplitRows(RowSource(str(out / _ROWS_FILE)), config.train, config.seed)
-        training = make_run(rows, base, config, out, stages, with_variants=True)
-        finish_run(out, config, quoting=REPORT_FILES)
+            labels = _label(split.train, base, chat, out, stages)
+        rows = SplitRows(RowSource(str(out / _NEW_ROWS)), config.train, config.seed)
+        training, folder, kept = make_run(rows, base, config, out, stages, test=test, with_variants=True)
+        trained_on = {key for row in rows.all for key in row.relevant}
+        (out / _NEW_ROWS).replace(folder / ROWS_FILE)
+        finish_run(folder, config, quoting=REPORT_FILES)
+        scoring = Stages(folder) if kept else stages
         facts = {
             "k": config.eval.k,
             "demo": is_demo,
@@ -88,8 +92,9 @@ def run(config: Config, out: Path) -> dict[str, Any]:
             "index": base.summary,
             "labels": labels,
             "training": training,
-            **_evaluate(test, rows, msgspec.convert(training, FitSummary), base, chat, out, stages),
-            "live": live.compare(chat) if live else None,
+            **_evaluate(test, trained_on, msgspec.convert(training, FitSummary), base, chat, folder, scoring),
+            "live": live.compare(chat) if live and not kept else None,
+            "kept_earlier": kept or None,
             "usage": chat.meter.summary(),
             "episode_ids": [episode.trajectory.id for episode in test],
             "skipped_stages": stages.skipped,
@@ -99,20 +104,27 @@ def run(config: Config, out: Path) -> dict[str, Any]:
         }
         notes = [*data_notes, *caveats(facts)]
         report = {"format": "agentir.report.v1", **verdict(facts)._asdict(), "caveats": notes, **facts}
-        write_report(out, report)
+        write_report(folder, report)
     return report
 
 
-def _label(episodes: list[Episode], base: Base, chat: ChatModels, rows: Path, stages: Stages) -> dict[str, Any]:
+def _label(episodes: list[Episode], base: Base, chat: ChatModels, out: Path, stages: Stages) -> dict[str, Any]:
     key = keys.labels_key(keys.base_key(base.index, base.encoder), stream_digest(episodes), chat.config)
+    rows = out / _NEW_ROWS
+    if (out / ROWS_FILE).is_file() and not rows.exists():
+        shutil.copyfile(out / ROWS_FILE, rows)
     return stages.run("labelling", key, [rows], lambda: write_labels(episodes, base, chat, rows))
 
 
 def _evaluate(
-    test: list[Episode], rows: SplitRows, training: FitSummary, base: Base, chat: ChatModels, out: Path, stages: Stages
+    test: list[Episode],
+    trained_on: set[str],
+    training: FitSummary,
+    base: Base,
+    chat: ChatModels,
+    out: Path,
+    stages: Stages,
 ) -> dict[str, Any]:
-    trained_on = {key for row in rows.all for key in row.relevant}
-
     def work() -> dict[str, Any]:
         has_questions = any(episode.trajectory.question for episode in test)
         contenders = Contenders(base, out, training, chat, has_questions)

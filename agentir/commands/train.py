@@ -3,27 +3,46 @@
 import functools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from agentir.commands import keys
 from agentir.commands.corpus import Base, Corpus
+from agentir.commands.history import HISTORY, remember_model
+from agentir.commands.incumbent import CANDIDATE, defeat, kept_note
 from agentir.commands.stages import Stages
 from agentir.config import Config
 from agentir.encoders.base import TextEncoder
+from agentir.encoders.loading import document_encoder, fits
 from agentir.errors import AgentIRError
-from agentir.formats.rows import RowSource
+from agentir.formats.rows import RowSource, by_episode
+from agentir.index.index import Index
 from agentir.index.stored import MANIFEST_FILE
 from agentir.index.tokens import TOKENS_FOLDER
+from agentir.records import Episode, Question
 from agentir.retrievers.recipe import Learned
-from agentir.retrievers.tuned import INDEX, MODEL, VARIANTS, write_manifest
+from agentir.retrievers.tuned import (
+    INDEX,
+    MODEL,
+    ROWS_FILE,
+    RUN_FILE,
+    STAGES_FILE,
+    VARIANTS,
+    forget_model,
+    write_manifest,
+)
 from agentir.training.data_size import too_little_data
 from agentir.training.options import FitOptions
 from agentir.training.rows import SplitRows
-from agentir.training.summary import FitSummary
 from agentir.util.outputs import REPORT_FILES, check_output_folder, claim_folder
 from agentir.util.progress import log
+
+if TYPE_CHECKING:
+    from agentir.training.fit import Fitted
 
 BASE_INDEX, CHECKPOINTS, TENSORBOARD = "base-index", "checkpoints", "tensorboard"
 
@@ -66,17 +85,27 @@ def train(config: Config, rows_source: str, out: Path) -> dict[str, Any]:
     with claim_folder(out, "run"):
         base = build_base(corpus, encoder, out)
         stages = Stages(out)
-        training = make_run(rows, base, corpus.config, out, stages)
-        if "training" not in stages.skipped:
+        made = make_run(rows, base, corpus.config, out, stages, test=_held_out_episodes(rows, base.index))
+        if "training" not in stages.skipped and made.folder == out:
             stages.forget("evaluation")
-            for stale in REPORT_FILES:  # they describe the model that was just replaced
-                (out / stale).unlink(missing_ok=True)
-        finish_run(out, config)
-    return training | {"index": base.summary, "model": str(out / MODEL)}
+            forget_model(out, REPORT_FILES)
+        finish_run(made.folder, config)
+    return made.training | {"index": base.summary, "model": str(made.folder / MODEL), "kept_earlier": bool(made.note)}
+
+
+def _held_out_episodes(rows: SplitRows, index: Index) -> list[Episode]:
+    episodes = []
+    for own in by_episode(rows.validation()):
+        keys = own[0].relevant or [key for example in own for key in example.positives]
+        evidence = dict.fromkeys(filter(None, map(index.source_id, keys)), 1.0)
+        episodes.append(Episode(own[0].trajectory, Question("", own[0].trajectory.question), evidence))
+    return [episode for episode in episodes if episode.evidence]
 
 
 def tuning_the_encoder(config: Config) -> Config:
-    return config.with_defaults({"train": {"tune_encoder": True}})
+    """A hosted model has no weights to tune."""
+    is_hosted = config.encoder.url or (config.index and Index.open(config.index).parts.encoding.hosting)
+    return config if is_hosted else config.with_defaults({"train": {"tune_encoder": True}})
 
 
 def load_base_encoder(corpus: Corpus, out: Path) -> TextEncoder:
@@ -86,51 +115,82 @@ def load_base_encoder(corpus: Corpus, out: Path) -> TextEncoder:
 
 
 def build_base(corpus: Corpus, encoder: TextEncoder, out: Path) -> Base:
-    """A query tower searches the base index itself. With both towers it is kept apart, for the baselines."""
-    own, other = (INDEX, BASE_INDEX) if corpus.config.train.towers == "query" else (BASE_INDEX, INDEX)
+    """A query tower searches the base index itself. It is kept apart with both towers, and from another model's."""
+    is_apart = corpus.config.train.towers == "both" or _serves_other_vectors(out, encoder)
+    own, other = (BASE_INDEX, INDEX) if is_apart else (INDEX, BASE_INDEX)
     return corpus.build(out / own, encoder, lenders=[out / other])
 
 
+def _serves_other_vectors(out: Path, encoder: TextEncoder) -> bool:
+    with suppress(AgentIRError):
+        return (out / RUN_FILE).is_file() and not fits(document_encoder(encoder), Index.open(out).parts.encoding)
+    return False
+
+
+class Made(NamedTuple):
+    training: dict[str, Any]
+    folder: Path  # the run, or its `candidate` where the run kept a better model
+    note: str = ""
+
+
 def make_run(
-    rows: SplitRows, base: Base, config: Config, out: Path, stages: Stages, *, with_variants: bool = False
-) -> dict[str, Any]:
-    """Fit a retriever and write its model and index, unless those in `out` were made from the same inputs."""
+    rows: SplitRows,
+    base: Base,
+    config: Config,
+    out: Path,
+    stages: Stages,
+    *,
+    test: Sequence[Episode] = (),
+    with_variants: bool = False,
+) -> Made:
+    """Fit a retriever and write it, unless `out` holds one from the same inputs, or one that is better on `test`."""
     from agentir.training import processes
     from agentir.training.fit import fit_retriever
 
     key = keys.training_key(keys.base_key(base.index, base.encoder), keys.rows_key(rows.all), config, processes.count())
-    checkpoints = out / CHECKPOINTS / keys.digest(key)[:16]
+    outputs = [out / MODEL, out / INDEX / MANIFEST_FILE, out / VARIANTS]
+    training = stages.finished("training", [key, with_variants], outputs)
+    if training is not None:
+        return Made(training, out)
     options = FitOptions(
         config.train,
         config.encoder.context,
         config.seed,
         config.eval.k,
-        checkpoints=checkpoints,
+        checkpoints=out / CHECKPOINTS / keys.digest(key)[:16],
         last_stages={kind: settings for kind, settings in config.last_stages.items() if settings.model},
         tokens=out / INDEX / TOKENS_FOLDER,
         with_variants=with_variants,
     )
-
-    def work() -> FitSummary:
-        fitted = fit_retriever(rows, base.index, base.encoder, options)
-        fitted.retriever.write_model_and_index(out)
-        shutil.rmtree(out / VARIANTS, ignore_errors=True)
-        for name, variant in fitted.variants.items():
-            variant.save(out / VARIANTS / name)
-        return fitted.summary
-
-    result = stages.run(
-        "training", [key, with_variants], [out / MODEL, out / INDEX / MANIFEST_FILE, out / VARIANTS], work
-    )
+    fitted = fit_retriever(rows, base.index, base.encoder, options)
+    lost = defeat(fitted.retriever, out, test, config)
+    forget_model(out, [CANDIDATE])
+    if lost:
+        made = Made(msgspec.to_builtins(fitted.summary), out / CANDIDATE, kept_note(out, str(lost)))
+        log.warning(made.note)
+        with claim_folder(made.folder, "run"):
+            _write(fitted, made.folder)
+    else:
+        if test and (out / RUN_FILE).is_file():
+            remember_model(out, with_index=base.index.stored.path.name == BASE_INDEX)
+        _write(fitted, out)
+        made = Made(stages.record("training", [key, with_variants], outputs, fitted.summary), out)
     clear_checkpoints(out)
-    return result
+    return made
+
+
+def _write(fitted: "Fitted", folder: Path) -> None:
+    fitted.retriever.write_model_and_index(folder)
+    forget_model(folder, [VARIANTS])
+    for name, variant in fitted.variants.items():
+        variant.save(folder / VARIANTS / name)
 
 
 def finish_run(out: Path, config: Config, quoting: tuple[str, ...] = ()) -> None:
     """Make `out` searchable. `quoting` names the files that will hold requests' text, beside those that do now."""
     holders = [
         name
-        for name in ("rows.jsonl", "stages.json", *REPORT_FILES, "live")
+        for name in (ROWS_FILE, STAGES_FILE, *REPORT_FILES, "live", HISTORY, CANDIDATE)
         if name in quoting or (out / name).exists()
     ]
     write_manifest(out, Learned.load(out / MODEL).recipe.mode, config.search, holders)

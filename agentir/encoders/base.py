@@ -57,6 +57,9 @@ class TextEncoder(ABC):
     @abstractmethod
     def document_encoding(self, int8: bool | None = None) -> DocumentEncoding: ...
 
+    def recognise(self, earlier: DocumentEncoding) -> None:  # noqa: B027
+        """A model whose weights cannot be read takes the fingerprint of `earlier`, if it gives the same vectors."""
+
     def weights_fingerprint(self) -> str:
         return self.document_encoding().fingerprint
 

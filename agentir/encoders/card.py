@@ -14,6 +14,15 @@ CARD_FILE = "agentir.json"
 OWN_ENCODER = "python:"  # starts the name of an encoder that a user handed in
 
 
+class Hosting(Struct, frozen=True):
+    """Where a hosted model is. `probe` starts its vector of a fixed text, which shows if the model is ever changed."""
+
+    url: str
+    api_key_env: str
+    dimensions: int | None
+    probe: tuple[float, ...]
+
+
 class DocumentEncoding(Struct, frozen=True):
     """How document vectors are made. Equal fingerprints mean interchangeable vectors."""
 
@@ -23,11 +32,14 @@ class DocumentEncoding(Struct, frozen=True):
     fingerprint: str
     pooling: str | None = None  # only where the user overrode the model's own
     int8: bool = False
+    hosting: Hosting | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
         """The `encoder` settings that give these vectors again."""
         settings = {"document_prefix": self.prefix, "document_tokens": self.max_tokens, "pooling": self.pooling}
+        if self.hosting:
+            settings |= {name: getattr(self.hosting, name) for name in ("url", "api_key_env", "dimensions")}
         return settings | ({"precision": "int8"} if self.int8 else {})
 
 

@@ -2,14 +2,38 @@
 
 from agentir.encoders.base import TextEncoder
 from agentir.encoders.card import OWN_ENCODER, DocumentEncoding, document_model, read_card
+from agentir.encoders.hosted import HostedEncoder, HostedTextEncoder
 from agentir.encoders.own import OwnEncoder
+from agentir.encoders.query_adapter import with_saved_adapter, without_adapter
 from agentir.errors import AgentIRError
 from agentir.protocols import Encoder
 from agentir.settings import EncoderSettings
 
 
 def as_text_encoder(encoder: Encoder | TextEncoder) -> TextEncoder:
+    if isinstance(encoder, HostedEncoder):
+        return HostedTextEncoder(encoder)
     return encoder if isinstance(encoder, TextEncoder) else OwnEncoder(encoder)
+
+
+def named_encoder(name: str, settings: EncoderSettings) -> TextEncoder:
+    """A hosted model if the settings give a URL, or if it was tuned over one. Any other runs in this process."""
+    card = read_card(name)
+    if not (card.documents.hosting if card else settings.url):
+        return local_encoder(name, settings)
+    if card:
+        saved = {"query_prefix": card.query_prefix, "query_tokens": card.query_tokens}
+        settings = settings.with_defaults(card.documents.settings | saved)
+    hosted = HostedEncoder(model=card.documents.model if card else name, **settings.model_dump(exclude_unset=True))
+    encoder = HostedTextEncoder(hosted, name, card)
+    if card:
+        encoder.recognise(card.documents)
+    return with_saved_adapter(encoder, name) if card else encoder
+
+
+def is_frozen(encoder: TextEncoder) -> bool:
+    """Whether its weights are out of reach."""
+    return isinstance(without_adapter(encoder), OwnEncoder)
 
 
 def local_encoder(name: str, settings: EncoderSettings) -> TextEncoder:
@@ -34,18 +58,21 @@ def query_encoder(
         return None
     if not card:
         settings = settings.with_defaults(wanted.settings | {"query_prefix": query_prefix})
-    encoder = local_encoder(name, settings)
-    # An adapter's base model is stored elsewhere, and may have changed since.
-    is_vouched_for = card and not encoder.adapts_queries_only
+    encoder = named_encoder(name, settings)
+    # An adapter's base model is elsewhere, and may have changed since.
+    is_vouched_for = card and not (encoder.adapts_queries_only or is_frozen(encoder))
     return encoder if is_vouched_for or fits(encoder, wanted) else None
 
 
 def fits(encoder: TextEncoder, wanted: DocumentEncoding) -> bool:
+    encoder.recognise(wanted)
     return encoder.document_encoding(wanted.int8).fingerprint == wanted.fingerprint
 
 
 def document_encoder(encoder: TextEncoder) -> TextEncoder:
     """A tuned query tower does not encode documents; its base model does."""
+    if is_frozen(encoder):
+        return without_adapter(encoder)
     if not (encoder.card and encoder.card.tunes_queries_only) or encoder.adapts_queries_only:
         return encoder
     return local_encoder(document_model(encoder.name), encoder.settings.with_defaults(encoder.card.documents.settings))

@@ -61,7 +61,7 @@ class Reader:
             with autocast(self.device, self.dtype):
                 return forward(batch)
 
-        results = {}
+        results: dict[int, Any] = {}
         with memory_advice("Lower encoder.batch_tokens, or the last stage's batch_size or document_tokens."):
             for batch in token_batches(lengths, self._batch_tokens):
                 saves_memory = self._recomputes and torch.is_grad_enabled()

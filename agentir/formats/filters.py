@@ -1,7 +1,7 @@
 """Filters on documents' metadata: `{"tenant": "a", "topic": ["cards", "loans"], "year": {"gte": 2020}}`."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from agentir.errors import AgentIRError, suggest
@@ -32,6 +32,39 @@ def parse_filter(given: Any) -> Mapping[str, Any] | None:
     for field, condition in given.items():
         _check_condition(str(field)[:100], condition)
     return given
+
+
+def passes(metadata: Mapping[str, Any], conditions: Mapping[str, Any] | None) -> bool:
+    """A document that lacks a field meets no condition on it."""
+    return all(meeting(wanted_values(metadata.get(field)), each) for field, each in (conditions or {}).items())
+
+
+def meeting(values: Collection[str], condition: Any) -> list[str]:
+    if isinstance(condition, Mapping):
+        return [value for value in values if is_in_range(value, condition)]
+    return [value for value in wanted_values(condition) if value in values]
+
+
+def narrowed(bound: Mapping[str, Any] | None, given: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """A filter that lets through nothing that either one keeps out."""
+    if not (bound and given):
+        return bound or given
+    return {**given, **bound} | {
+        field: _both(field, bound[field], given[field]) for field in bound.keys() & given.keys()
+    }
+
+
+def _both(field: str, first: Any, second: Any) -> Any:
+    if not isinstance(first, Mapping):
+        return meeting(wanted_values(first), second)
+    if not isinstance(second, Mapping):
+        return meeting(wanted_values(second), first)
+    tighter = {}
+    for name in first.keys() & second.keys():
+        if isinstance(first[name], str) != isinstance(second[name], str):
+            raise AgentIRError(f"filter: write the bounds of '{field}' as your token's are, as numbers or as text.")
+        tighter[name] = (max if name.startswith("g") else min)(first[name], second[name])
+    return {**first, **second, **tighter}
 
 
 def wanted_values(condition: Any) -> list[str]:

@@ -25,9 +25,13 @@ from agentir.index.stored import StoredParts
 from agentir.index.writing import write_copy, write_index
 from agentir.protocols import Encoder
 from agentir.records import Document, Hit, SearchRequest
-from agentir.settings import DEFAULT_MODEL, EncoderSettings, IndexSettings
+from agentir.settings import DEFAULT_MODEL, EncoderSettings, IndexSettings, merge
+from agentir.stores.base import Store
+from agentir.stores.transfer import downloaded
 from agentir.util.outputs import is_folder_of
 from agentir.util.storage import StrPath
+
+_FILTER_SURPLUS = 4
 
 
 class Ranking(NamedTuple):
@@ -49,13 +53,22 @@ class Ranking(NamedTuple):
 class Index:
     """Make one with `Index.build` or `Index.open`, and keep it with `save`. Its other members are private."""
 
-    def __init__(self, parts: MemoryParts | StoredParts, encoder: TextEncoder | None = None) -> None:
+    def __init__(
+        self, parts: MemoryParts | StoredParts, encoder: TextEncoder | None = None, store: Store | None = None
+    ) -> None:
         self.parts = parts
+        self.store = store
         self._encoder = encoder
 
     @classmethod
-    def build(cls, documents: CorpusSource, *, encoder: StrPath | Encoder = DEFAULT_MODEL, **settings: Any) -> "Index":
-        """Index `Document`s, dicts or a corpus file in memory. `settings` are `passages`, `bm25` and `vectors`."""
+    def build(
+        cls, documents: CorpusSource | Store, *, encoder: StrPath | Encoder = DEFAULT_MODEL, **settings: Any
+    ) -> "Index":
+        """Index `Document`s, dicts, a corpus file or a store. `settings` are `passages`, `bm25` and `vectors`."""
+        if isinstance(documents, Store):
+            with downloaded(documents) as download:
+                with_vectors = merge(settings, {"vectors": {"file": download.vectors}})
+                return cls.build(download.documents, encoder=encoder, **with_vectors)
         parsed = IndexSettings.parse(settings)
         passages = list(split_documents(read_corpus(documents), parsed.passages))
         if isinstance(encoder, str | os.PathLike):
@@ -78,6 +91,10 @@ class Index:
     def save(self, folder: StrPath) -> None:
         """Write the index, without encoding anything again."""
         write_copy(Path(folder), self.parts, self.encoder)
+
+    def with_store(self, store: Store | None) -> "Index":
+        """The same index, whose nearest documents come from a vector database."""
+        return Index(self.parts, self._encoder, store)
 
     def encoded_with(self, encoder: TextEncoder, folder: Path | None) -> "Index":
         """The same documents with another model's vectors, on disk if there is a folder for them."""
@@ -208,7 +225,7 @@ class Index:
 
     def vectors(self, rows: Iterable[int]) -> np.ndarray:
         wanted = np.fromiter(rows, dtype=np.int64)
-        if self.parts.approximate or isinstance(self.parts, MemoryParts):
+        if self.store or self.parts.approximate or isinstance(self.parts, MemoryParts):
             return self.parts.read_vectors(wanted)
         return self._flat.reconstruct_batch(wanted)
 
@@ -217,6 +234,8 @@ class Index:
     ) -> list[Ranking]:
         """Each query's best rows by inner product, among those that its mask allows."""
         masks = masks or [None] * len(queries)
+        if self.store:
+            return [self._nearest_in(self.store, *each) for each in zip(queries, depths, masks, strict=True)]
         free = [number for number, allowed in enumerate(masks) if allowed is None]
         found = self._nearest_of_all(queries[free], [min(depths[number], len(self)) for number in free])
         return [
@@ -234,6 +253,15 @@ class Index:
             lists = (pair for pair in zip(*self._flat.search(queries, max(depths)), strict=True))
         for (scores, rows), depth in zip(lists, depths, strict=True):
             yield Ranking(rows[rows >= 0][:depth], scores[rows >= 0][:depth])
+
+    def _nearest_in(self, store: Store, query: np.ndarray, depth: int, allowed: np.ndarray | None) -> Ranking:
+        """Where too few of the store's best pass a filter, the rows that do pass it are all scored here."""
+        asked = depth if allowed is None else _FILTER_SURPLUS * depth
+        found = (row for key in store.nearest(query, asked) for row in self.id_rows.get(key, []))
+        rows = np.unique(np.fromiter(found, dtype=np.int64))
+        if allowed is not None:
+            rows = rows[allowed[rows]] if allowed[rows].sum() >= depth else np.flatnonzero(allowed)
+        return self._nearest_among(query, depth, rows)
 
     def _nearest_among(self, query: np.ndarray, depth: int, rows: np.ndarray) -> Ranking:
         """Exact, since an approximate search may meet none of the few rows that a filter allows."""

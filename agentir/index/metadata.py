@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agentir.formats.filters import MOST_FIELDS, is_in_range, wanted_values
+from agentir.formats.filters import MOST_FIELDS, meeting, wanted_values
 from agentir.records import Document
 
 
@@ -22,12 +22,8 @@ class MetadataTable:
         allowed = np.ones(len(self._documents), dtype=bool)
         for field, condition in conditions.items():
             rows_by_value = self._rows_by_value(field)
-            if isinstance(condition, Mapping):
-                values = [value for value in rows_by_value if is_in_range(value, condition)]
-            else:
-                values = [value for value in wanted_values(condition) if value in rows_by_value]
             meets = np.zeros_like(allowed)
-            for value in values:
+            for value in meeting(rows_by_value, condition):
                 meets[rows_by_value[value]] = True
             allowed &= meets
         return allowed

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agentir.encoders.base import TextEncoder
-from agentir.encoders.loading import local_encoder
+from agentir.encoders.loading import is_frozen, local_encoder
 from agentir.errors import AgentIRError, import_extra
 from agentir.records import Document
 from agentir.settings import EncoderSettings, VectorSettings
@@ -29,7 +29,7 @@ Source = Callable[[Iterable[Batch], Advance], Iterator[tuple[Batch, np.ndarray]]
 def vector_source(documents: Sequence[Document], encoder: TextEncoder, settings: VectorSettings) -> Source:
     if settings.file:
         return _VectorFile(settings.file, documents, encoder, settings.check_file)
-    if settings.ray:
+    if settings.ray and not is_frozen(encoder):
         return partial(_encode_on_ray, encoder, settings)
     return lambda batches, advance: ((batch, encoder.encode_documents(batch.documents, advance)) for batch in batches)
 
@@ -42,7 +42,8 @@ class _VectorFile:
         if found.shape != wanted or found.dtype.kind != "f":
             raise AgentIRError(
                 f"{path} holds {found.dtype} of shape {found.shape}, and the corpus and model need floats of shape "
-                f"{wanted}: a row for each document or passage, in order."
+                f"{wanted}: a row for each document or passage, in order. If another model made them, name it with "
+                "--model, and with --embeddings URL if it is hosted."
             )
         if check:
             rows = list(range(min(_CHECKED_VECTORS, len(documents))))

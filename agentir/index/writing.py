@@ -46,6 +46,9 @@ def write_index(
     lenders: Sequence[Path] = (),
 ) -> Written:
     """`lenders` names other indexes to take parts from. A file of vectors takes the place of all earlier ones."""
+    for folder in (path, *lenders):
+        with suppress(AgentIRError):
+            encoder.recognise(StoredParts(folder).encoding)
     shard_folders = [] if settings.vectors.file else [path, *lenders]
     build = _Build(path, encoder, encoder.document_encoding(), settings, [path, *lenders], shard_folders)
     return build.write(documents)

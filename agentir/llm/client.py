@@ -1,55 +1,41 @@
 """A chat model behind any OpenAI-compatible endpoint."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from agentir.errors import AgentIRError, ServiceError
 from agentir.formats.jsonfile import parse_json
 from agentir.formats.logs.transcript import scalar, text_of
+from agentir.llm.endpoint import Endpoint
 from agentir.protocols import Message
 from agentir.records import Reply, ToolCall, Usage
-from agentir.settings import LlmSettings, read_key
-from agentir.util.text import shorten
+from agentir.settings import LlmSettings
 
-_OVERFLOW = ("context_length_exceeded", "maximum context length", "exceed_context_size_error")
-_NO_QUOTA = "insufficient_quota"
 # Fields that some models refuse, and what to send in their place.
 _REPLACEMENTS = {"max_tokens": "max_completion_tokens", "stop": None, "temperature": None}
 _CHARACTERS_PER_TOKEN = 4  # for servers that report no usage
+_REFUSALS = ("unsupported", "not supported", "deprecated")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_SENT_BACK = (*_REASONING_FIELDS, "reasoning_details", "thinking_blocks", "extra_content", "provider_specific_fields")
 
 
 class OpenAIChat:
-    """The `openai` client does the retrying: on 408, 409, 429 and 5xx, obeying `Retry-After`."""
-
     def __init__(self, config: LlmSettings) -> None:
-        import openai
-
         self._config = config
-        self._key = read_key(config.api_key_env)
+        self._endpoint = Endpoint(str(config.url), config.api_key_env, config.timeout, config.retries)
         self._refused: set[str] = set()
-        self._client = openai.OpenAI(
-            base_url=config.url,
-            api_key=self._key or "none",
-            timeout=config.timeout,
-            max_retries=config.retries,
-            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_mark_permanent_errors]}),
-        )
 
     def complete(self, messages: Sequence[Message], **options: Any) -> Reply:
-        import openai
-
         while True:
             body = self._body(messages, options)
-            try:
-                return self._parse(self._client.post("/chat/completions", body=body, cast_to=bytes), messages)
-            except openai.APIStatusError as error:
-                field = _refused_field(error.status_code, error.response.text, body)
-                if not field:
-                    raise self._explain(error.status_code, error.response.text) from None
-                self._refused.add(field)
-            except openai.APIError as error:
-                raise ServiceError("server_error", f"{self._config.url} did not answer: {error}") from None
+            status, text = self._endpoint.post("/chat/completions", body)
+            if status == 200:
+                return self._parse(text, messages)
+            field = _refused_field(status, text, body)
+            if not field:
+                raise self._endpoint.explain(status, text)
+            self._refused.add(field)
 
     def _body(self, messages: Sequence[Message], options: dict[str, Any]) -> dict[str, Any]:
         sampling = self._config.model_dump(include={"model", "temperature", "max_tokens"}, exclude_none=True)
@@ -61,63 +47,47 @@ class OpenAIChat:
                 body[replacement] = value
         return body
 
-    def _explain(self, status: int, text: str) -> AgentIRError:
-        """A fault that every later request would share stops the run; any other ends only its episode."""
-        said = f"{self._config.url} answered {status}: {shorten(self._redact(text), 300)}"
-        if any(sign in text for sign in _OVERFLOW):
-            return ServiceError("context_overflow", said)
-        if _NO_QUOTA in text:
-            return AgentIRError(f"{said} Add credit, then run the same command to resume.")
-        if status in (401, 403):
-            return AgentIRError(f"{said} Put a valid key in {self._config.api_key_env}.")
-        if status == 404:
-            return AgentIRError(f"{said} Check the model's name and the URL, which usually ends in /v1.")
-        return ServiceError("server_error", said)
-
-    def _redact(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
-
-    def _parse(self, raw: bytes, messages: Sequence[Message]) -> Reply:
-        text = raw.decode(errors="replace")
+    def _parse(self, text: str, messages: Sequence[Message]) -> Reply:
         try:
             body = parse_json(text)
             choice = body["choices"][0]
             message = choice["message"]
             usage = body.get("usage") or {}
-            key = next((key for key in ("reasoning_content", "reasoning") if message.get(key)), "")
+            key = next((key for key in _REASONING_FIELDS if message.get(key)), "")
             calls = tuple(_tool_call(call) for call in message.get("tool_calls") or ())
             read = int(usage.get("prompt_tokens") or len(json.dumps(messages)) // _CHARACTERS_PER_TOKEN)
             written = int(usage.get("completion_tokens") or len(json.dumps(message)) // _CHARACTERS_PER_TOKEN)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise self._explain(200, text) from None
-        cost = self._config.cost(read, written)
-        cut_off = choice.get("finish_reason") == "length"
+            raise self._endpoint.explain(200, text) from None
+        thinking = _thinking_chunks(message.get("content"))
         return Reply(
-            text_of(message.get("content")),
-            text_of(message.get(key)),
-            key,
-            calls,
-            cut_off,
-            Usage(1, read, written, cost),
+            content=text_of(message.get("content")),
+            reasoning=text_of(message.get(key) or thinking or message.get("reasoning_details")),
+            reasoning_key=key,
+            tool_calls=calls,
+            cut_off=choice.get("finish_reason") == "length",
+            usage=Usage(1, read, written, self._config.cost(read, written)),
+            send_back=_sent_back(message) | ({"content": message["content"]} if thinking else {}),
         )
+
+
+def _thinking_chunks(content: Any) -> list[Any]:
+    """Mistral's reasoning is part of the content."""
+    chunks = content if isinstance(content, list) else []
+    return [chunk["thinking"] for chunk in chunks if isinstance(chunk, dict) and chunk.get("thinking")]
+
+
+def _sent_back(record: dict[str, Any]) -> dict[str, Any]:
+    """An empty one counts too: DeepSeek refuses a turn that has lost its empty `reasoning_content`."""
+    return {field: record[field] for field in _SENT_BACK if record.get(field) is not None}
 
 
 def _tool_call(call: dict[str, Any]) -> ToolCall:
     function = call.get("function") or {}
-    return ToolCall(scalar(call.get("id")), scalar(function.get("name")), function.get("arguments"))
+    return ToolCall(scalar(call.get("id")), scalar(function.get("name")), function.get("arguments"), _sent_back(call))
 
 
 def _refused_field(status: int, text: str, body: dict[str, Any]) -> str | None:
-    if status != 400 or not any(sign in text.lower() for sign in ("unsupported", "not supported")):
+    if status != 400 or not any(sign in text.lower() for sign in _REFUSALS):
         return None
-    return next(
-        (field for field in _REPLACEMENTS if field in body and (f"'{field}'" in text or f'"{field}"' in text)), None
-    )
-
-
-def _mark_permanent_errors(response: Any) -> None:
-    """An empty account comes as a 429, and an overflow sometimes as a 500. Sending again mends neither."""
-    if response.status_code >= 400:
-        response.read()
-        if any(sign in response.text for sign in (_NO_QUOTA, *_OVERFLOW)):
-            response.headers["x-should-retry"] = "false"
+    return next((field for field in _REPLACEMENTS if field in body and re.search(f"['\"`]{field}['\"`]", text)), None)

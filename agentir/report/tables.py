@@ -28,6 +28,7 @@ _CHOICES = {
     "protection": "Places protected for new evidence",
     "fusion": "Fusion",
     "retriever": "Retriever",
+    "query_adapter": "Query adapter",
     "encoder": "Encoder, on the held-out questions",
     "late": "Weight of late interaction",
     "reranker": "Weight of the reranker",

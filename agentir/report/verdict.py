@@ -23,7 +23,10 @@ def verdict(report: Report) -> Verdict:
     rival = results[lead["over"]]
     low, high = lead["step_gain_interval"]
     ship: Literal["yes", "unproven", "no"]
-    if saved["kind"] == "rival" or not saved["retriever"].startswith("Tuned"):
+    if report.get("kept_earlier"):
+        ship = "no"
+        opening = f"Do not ship it: {report['kept_earlier']}"
+    elif saved["kind"] == "rival" or not saved["retriever"].startswith("Tuned"):
         ship = "no"
         opening = "There is nothing trained to ship: the run searches with a retriever that needs no training."
     elif low > 0:

@@ -7,6 +7,7 @@ import numpy as np
 
 from agentir.encoders.base import normalized
 from agentir.index.index import Index, Ranking
+from agentir.stores.base import Store
 from agentir.util.progress import log
 from agentir.util.storage import value_digest
 
@@ -119,3 +120,23 @@ def _closeness(remembered: np.ndarray, vector: np.ndarray) -> np.ndarray:
     if not vector.any():
         return np.zeros(len(remembered))
     return np.exp((remembered @ vector - 1) / _MEMORY_TEMPERATURE)
+
+
+def served_vectors(index: Index, side: DocumentSide | None, rows: np.ndarray) -> np.ndarray:
+    """With their offsets, so that any vector database searches them as dense mode does."""
+    vectors = index.parts.read_vectors(rows)
+    return side.with_offsets(rows, vectors) if side else vectors
+
+
+def push_vectors(index: Index, learned: LearnedDocuments | None, store: Store, name: str) -> int:
+    side = attach(index, learned)
+
+    def vectors_of(ids: Sequence[str]) -> dict[str, np.ndarray]:
+        known = [key for key in ids if key in index.id_rows]
+        rows = np.array([index.row(key) for key in known], dtype=np.int64)
+        return dict(zip(known, served_vectors(index, side, rows), strict=True))
+
+    written = store.write(name, index.parts.dimension, vectors_of)
+    if written < len(index):
+        log.warning("%d of the index's documents are not in %s.", len(index) - written, store.collection)
+    return written

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from http.client import HTTPException
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from agentir.errors import AgentIRError, ServiceError
@@ -23,13 +24,13 @@ _MAX_RESPONSE_BYTES = 64_000_000
 
 
 class Remote:
-    """Its hits are matched to the index's documents, as logged hits are, so that they can be scored."""
+    """Given an index, its hits are matched to that one's documents, as logged hits are, so that they can be scored."""
 
-    def __init__(self, index: Index, settings: SearchSettings, threads: int) -> None:
+    def __init__(self, index: Index | None, settings: SearchSettings, threads: int) -> None:
         self._index = index
         self._settings = settings
         self._threads = threads
-        self._matcher = HitMatcher(index.documents)
+        self._matcher = HitMatcher(index.documents if index else [])
         self._key = read_key(settings.remote_key_env, required=True) if settings.remote_key_env else ""
 
     def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
@@ -37,14 +38,16 @@ class Remote:
         return list(in_threads(lambda request: self._search(request, k), requests, self._threads))
 
     def _search(self, request: SearchRequest, k: int) -> list[Hit]:
-        hits = map(self._match, parse_hits(self._post(self._body(request, k))))
+        found = self._post(self._body(request, k))
+        index = self._index
+        hits = [self._match(hit, index) for hit in parse_hits(found)] if index else msgspec.convert(found, list[Hit])
         return [hit for hit in hits if not {hit.id, hit.parent} & request.exclude][:k]
 
-    def _match(self, hit: Hit) -> Hit:
+    def _match(self, hit: Hit, index: Index) -> Hit:
         matched = self._matcher.match_hit(hit)
         if matched.id is None:
             return matched
-        document = self._index.documents[self._index.row(matched.id)]
+        document = index.documents[index.row(matched.id)]
         matched = replace(matched, metadata=document.metadata)
         return matched if matched.text else replace(matched, title=document.title, text=document.text)
 
@@ -55,7 +58,10 @@ class Remote:
             return {"queries": [request.query], "topk": k + len(request.exclude), "return_scores": True}
         if self._settings.remote_protocol == "browsecomp-plus":
             return {"query": request.query}
-        history = [{"query": step.query, "reasoning": step.reasoning} for step in request.history if step.is_search]
+        history: list[dict[str, Any]] = []
+        for step in (step for step in request.history if step.is_search):
+            shown = {} if self._index else {"hits": [hit.id for hit in step.hits if hit.id]}  # the server's own ids
+            history.append({"query": step.query, "reasoning": step.reasoning, **shown})
         known: dict[str, Any] = {"reasoning": request.reasoning, "question": request.question, "history": history}
         if request.filter:
             known["filter"] = request.filter

@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentir.encoders.base import TextEncoder
-from agentir.encoders.card import OWN_ENCODER, store_model_name
-from agentir.encoders.loading import fits
+from agentir.encoders.card import store_model_name
+from agentir.encoders.loading import fits, is_frozen
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
 from agentir.index.stored import StoredParts
@@ -22,18 +22,21 @@ from agentir.protocols import Retriever, Scorer
 from agentir.records import Choice, Hit, SearchRequest
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.dense import Dense
-from agentir.retrievers.document_side import attach
+from agentir.retrievers.document_side import attach, push_vectors
 from agentir.retrievers.fusion import Fused
 from agentir.retrievers.hybrid import Hybrid
 from agentir.retrievers.last_stage import LATE, RERANKER, LastStage, with_last_stages
 from agentir.retrievers.recipe import Learned
 from agentir.retrievers.seen import SkipSeen
 from agentir.settings import Context, Mode, SearchSettings
+from agentir.stores.base import Store
 from agentir.util.outputs import REPORT_FILES, claim_folder
 from agentir.util.storage import StrPath, atomic_folder, write_json
 
 RUN_FILE = "retriever.json"
 MODEL, INDEX, VARIANTS = "model", "index", "variants"
+ROWS_FILE, STAGES_FILE = "rows.jsonl", "stages.json"
+ABOUT_THE_MODEL = (*REPORT_FILES, ROWS_FILE, STAGES_FILE, VARIANTS)
 
 
 class RunManifest(Struct, frozen=True, tag_field="format", tag="agentir.run.v2"):
@@ -58,6 +61,12 @@ def write_manifest(folder: Path, won: Mode, search: SearchSettings, request_text
     skip_seen = search.skip_seen if search.was_given("skip_seen") else True
     manifest = RunManifest(MODEL, INDEX, mode, search.bm25_weight, search.fusion, skip_seen, list(request_text_in))
     write_json(folder / RUN_FILE, manifest)
+
+
+def forget_model(run: Path, names: Sequence[str] = ABOUT_THE_MODEL) -> None:
+    """Remove what describes a model that has been replaced."""
+    for path in (run / name for name in names):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def assemble(
@@ -114,15 +123,17 @@ class Tuned:
         path = Path(folder)
         with claim_folder(path, "run"):
             self.write_model_and_index(path)
-            for stale in (*REPORT_FILES, "stages.json", "rows.jsonl"):  # they describe the model that was replaced
-                (path / stale).unlink(missing_ok=True)
-            shutil.rmtree(path / VARIANTS, ignore_errors=True)
+            forget_model(path)
             write_manifest(path, self.learned.recipe.mode, SearchSettings())
+
+    def push(self, store: Store, name: str) -> int:
+        """Write the tuned document vectors to the store's new column or collection `name`."""
+        return push_vectors(self.index, self.learned.documents, store, name)
 
     def write_model_and_index(self, run: Path) -> None:
         parts = self.index.parts
         encodes_documents = fits(self.encoder, parts.encoding) and not self.encoder.adapts_queries_only
-        is_self_contained = encodes_documents and not self.index.model.startswith(OWN_ENCODER)
+        is_self_contained = encodes_documents and not is_frozen(self.encoder)
         document_model = "./" if is_self_contained else store_model_name(self.index.model, run / MODEL)
         if not is_self_contained and Path(self.index.model).resolve() == (run / MODEL).resolve():
             raise AgentIRError(f"The base model is {run / MODEL}, which this would replace. Choose another folder.")

@@ -11,8 +11,11 @@ from fastapi import FastAPI
 from mcp.server.transport_security import TransportSecuritySettings
 
 from agentir.config import Config
+from agentir.errors import AgentIRError
+from agentir.serve.clients import Tokens
 from agentir.serve.guard import Guard, is_loopback
 from agentir.serve.mcp_tools import mcp_server
+from agentir.serve.relay.routes import relay_routes
 from agentir.serve.routes import embedding_routes, search_routes
 from agentir.serve.running import add_refusals, run_app
 from agentir.serve.service import Service
@@ -26,19 +29,22 @@ def serve(folder: Path, config: Config, stdio: bool, on_ready: Callable[[dict[st
     """Runs until it is interrupted, and then finishes the requests in flight."""
     settings = config.serve
     token = read_key(settings.token_env, required=True) if settings.token_env else ""
+    if stdio and (settings.tokens or settings.upstream):
+        raise AgentIRError("--stdio has no tokens and no relay. Leave it out, and use MCP over HTTP, at /mcp.")
+    Tokens(settings, token)  # refuses a missing one before the long work
     with redirect_stdout(sys.stderr):
         service = Service(folder, config)
     faiss = sys.modules.get("faiss")
     if faiss:
         # Left alone, it scans a flat index once for each query of a batch, unless there are hundreds.
-        faiss.cvar.distance_compute_blas_threshold = _QUERIES_WORTH_A_PRODUCT * service.index.parts.dimension
+        faiss.cvar.distance_compute_blas_threshold = _QUERIES_WORTH_A_PRODUCT * service.served.index.parts.dimension
     if stdio:
         return mcp_server(service).run("stdio")
-    if not (token or is_loopback(settings.host)):
+    if not (token or settings.tokens or is_loopback(settings.host)):
         log.warning(
             "Anyone who can reach %s can read the corpus. Set serve.token_env to require a token.", settings.host
         )
-    run_app(make_app(service, token), settings, lambda url: on_ready({"url": url, "documents": len(service.index)}))
+    run_app(make_app(service, token), settings, lambda url: on_ready({"url": url, "documents": service.served.count}))
 
 
 def make_app(service: Service, token: str = "") -> FastAPI:
@@ -54,7 +60,9 @@ def make_app(service: Service, token: str = "") -> FastAPI:
     )
     app.include_router(search_routes(service))
     app.include_router(embedding_routes(service))
+    if settings.upstream:
+        app.include_router(relay_routes(service, settings.upstream))
     app.router.routes.extend(mcp.routes)
-    app.add_middleware(Guard, config=settings, token=token)
+    app.add_middleware(Guard, config=settings, tokens=Tokens(settings, token))
     add_refusals(app)
     return app

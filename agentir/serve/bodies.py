@@ -1,10 +1,15 @@
 """The JSON that the routes take and give."""
 
+import json
 from typing import Annotated, Any, Literal
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from agentir.errors import AgentIRError
+from agentir.formats.conversation import request_from
 from agentir.formats.filters import parse_filter
+from agentir.formats.jsonfile import parse_json
 from agentir.formats.logs.hits import parse_hit
 from agentir.records import Hit, SearchRequest, Step
 from agentir.util.text import replace_surrogates
@@ -38,6 +43,10 @@ Filter = Annotated[
 Listed = BeforeValidator(_none_as_empty)
 
 
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt `filter` would be dropped in silence
+
+
 class EarlierStep(BaseModel):
     query: Text = ""
     reasoning: Text = ""
@@ -48,13 +57,14 @@ class EarlierStep(BaseModel):
         return Step(self.query, self.reasoning, tuple(hits))
 
 
-class SearchBody(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt `reasoning` would be dropped in silence
-
+class SearchBody(Body):
     query: Query
     reasoning: Text = Field(default="", description="What the agent wrote just before this search.")
     question: Text = Field(default="", description="The overall question that the agent is working on.")
     history: Annotated[list[EarlierStep], Field(max_length=MOST_ITEMS), Listed] = []
+    messages: Annotated[list[dict[str, Any]], Field(max_length=MOST_ITEMS), Listed] = Field(
+        default=[], description="The agent's conversation, in place of `question`, `reasoning` and `history`."
+    )
     exclude: Annotated[list[Id], Field(max_length=MOST_ITEMS), Listed] = []
     filter: Filter = None
     k: K | None = None
@@ -62,8 +72,22 @@ class SearchBody(BaseModel):
     log: bool = Field(default=True, description="False keeps this search out of the request log.")
 
     def request(self) -> SearchRequest:
-        history = tuple(step.step() for step in self.history)
-        return SearchRequest(self.query, self.reasoning, self.question, history, frozenset(self.exclude), self.filter)
+        if self.messages and (self.reasoning or self.question or self.history):
+            raise AgentIRError("messages: give either these, or `question`, `reasoning` and `history`.")
+        known = SearchRequest(self.query, self.reasoning, self.question, tuple(step.step() for step in self.history))
+        if self.messages:
+            try:
+                known = request_from(parse_json(json.dumps(self.messages)), self.query)
+            except (ValueError, RecursionError) as error:
+                raise AgentIRError(f"messages: {error}") from None
+        return replace(known, exclude=frozenset(self.exclude), filter=self.filter)
+
+
+class FeedbackBody(Body):
+    rating: Any = Field(description="Up or down, true or false, or a number up to `read.rating_max`.")
+    episode: Id = Field(default="", description="As given to /search, or the id of a relayed reply.")
+    question: Text = Field(default="", description="Names the episode, or an earlier request in it.")
+    docid: Id = Field(default="", description="Rates this hit, and not the answer.")
 
 
 class FoundHit(BaseModel):
@@ -84,7 +108,7 @@ class Hits(BaseModel):
     hits: list[FoundHit]
 
 
-class RetrieveBody(BaseModel):
+class RetrieveBody(Body):
     """Search-R1's body has `queries`, and BrowseComp-Plus's has `query`."""
 
     queries: Annotated[list[Text], Field(max_length=MOST_ITEMS)] | None = None
@@ -93,10 +117,39 @@ class RetrieveBody(BaseModel):
     return_scores: bool | None = False
     reasoning: Text | list[Text] = Field(default="", description="One text for all queries, or one for each.")
     question: Text | list[Text] = ""
+    filter: Filter = None
 
 
-class EmbeddingsBody(BaseModel):
+class EmbeddingsBody(Body):
     model: Text
-    input: Any = Field(description="A text, or a list of texts.")
+    input: Any = Field(description="A text, a list of texts, or either as cl100k_base token ids.")
     encoding_format: Literal["float", "base64"] | None = "float"
     dimensions: int | None = None
+    user: Text = ""
+
+    def texts(self) -> list[str]:
+        given = [self.input] if isinstance(self.input, str) or _is_token_list(self.input) else self.input
+        if not (isinstance(given, list) and 0 < len(given) <= MOST_ITEMS):
+            raise AgentIRError(f"input: give 1 to {MOST_ITEMS:,} texts.")
+        if not all(item and (isinstance(item, str) or _is_token_list(item)) for item in given):
+            raise AgentIRError("input: give texts or lists of token ids, none of them empty.")
+        return [_mended(item) if isinstance(item, str) else _decoded(item) for item in given]
+
+
+def _is_token_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(item) is int and 0 <= item < 2**31 for item in value)
+
+
+def _decoded(tokens: list[int]) -> str:
+    """LangChain's client sends the ids of OpenAI's embedding models, whatever the model."""
+    import tiktoken
+
+    try:
+        return tiktoken.get_encoding("cl100k_base").decode(tokens)
+    except KeyError:
+        raise AgentIRError("input: these are not cl100k_base token ids. Send text.") from None
+    except OSError:
+        raise AgentIRError(
+            "input: reading token ids needs tiktoken's vocabulary, which cannot be downloaded. Send text "
+            "(in LangChain, check_embedding_ctx_length=False), or put the vocabulary in TIKTOKEN_CACHE_DIR."
+        ) from None

@@ -1,6 +1,5 @@
 """Refuses, before any work, a request with no token, a body over the limit, or no room in the queue."""
 
-import hmac
 import ipaddress
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -9,9 +8,12 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentir.serve.clients import ANYONE, CLIENT, Tokens
+from agentir.serve.relay.replies import RELAYED_PATHS
 from agentir.settings import ServeSettings
 
 _OPEN_PATHS = ("/", "/health", "/openapi.json", "/docs")
+_TOKEN_HEADERS = ("x-agentir-token", "authorization", "x-api-key")
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
@@ -27,28 +29,30 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, config: ServeSettings, token: str) -> None:
+    def __init__(self, app: ASGIApp, config: ServeSettings, tokens: Tokens) -> None:
         self._app = app
         self._config = config
-        self._token = token
+        self._tokens = tokens
         self._in_flight = 0
-        self._too_large = refusal(413, f"The body is over the limit of {config.body_bytes:,} bytes (serve.body_bytes).")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        refused = self._check(scope, Headers(scope=scope))
+        headers = Headers(scope=scope)
+        refused = self._admit(scope, headers)
         if refused:
             return await refused(scope, receive, send)
         if scope["method"] != "POST":
             return await self._app(scope, receive, send)
-        body = await self._read(receive)
+        setting = "relay_bytes" if scope["path"] in RELAYED_PATHS else "body_bytes"
+        limit = getattr(self._config, setting)
+        body = await _read(receive, headers, limit)
         if body is None:
-            return await self._too_large(scope, receive, send)
-        if self._in_flight >= self._config.queue:
-            return await refusal(503, "The queue is full (serve.queue). Try again.", {"Retry-After": "1"})(
-                scope, receive, send
-            )
+            refused = refusal(413, f"The body is over the limit of {limit:,} bytes (serve.{setting}).")
+        elif self._in_flight >= self._config.queue:
+            refused = refusal(503, "The queue is full (serve.queue). Try again.", {"Retry-After": "1"})
+        if refused:
+            return await refused(scope, receive, send)
         unread = [{"type": "http.request", "body": body, "more_body": False}]
 
         async def replay() -> Message:
@@ -60,26 +64,43 @@ class Guard:
         finally:
             self._in_flight -= 1
 
-    def _check(self, scope: Scope, headers: Headers) -> JSONResponse | None:
-        if self._token and scope["path"] not in _OPEN_PATHS:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self._token.encode()):
-                return refusal(401, "Send the header 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"})
-        # A web page can point its own name at this machine, and would then be let in as a local client.
-        addresses = (f"//{headers.get('host', 'localhost')}", headers.get("origin", "//localhost"))
-        if not self._token and is_loopback(self._config.host) and not all(map(_is_local, addresses)):
-            return refusal(403, "Without a token, this server answers only as localhost. Set serve.token_env.")
-        length = headers.get("content-length", "")
-        return self._too_large if length.isdecimal() and int(length) > self._config.body_bytes else None
+    def _admit(self, scope: Scope, headers: Headers) -> JSONResponse | None:
+        if not self._tokens:
+            scope[CLIENT] = ANYONE
+            # A web page can point its own name at this machine, and would then be let in as a local client.
+            addresses = (f"//{headers.get('host', 'localhost')}", headers.get("origin", "//localhost"))
+            if is_loopback(self._config.host) and not all(map(_is_local, addresses)):
+                return refusal(403, "Without a token, this server answers only as localhost. Set serve.token_env.")
+            return None
+        ours = {name: client for name in _TOKEN_HEADERS if (client := self._tokens.find(_token_in(headers, name)))}
+        if ours:
+            scope[CLIENT] = next(iter(ours.values()))
+            # Our tokens are no business of the provider that a call is relayed to.
+            scope["headers"] = [pair for pair in scope["headers"] if pair[0].decode("latin-1") not in ours]
+        elif scope["path"] not in _OPEN_PATHS:
+            remedy = "Send the header 'Authorization: Bearer TOKEN', or 'X-Agentir-Token: TOKEN'."
+            return refusal(401, remedy, {"WWW-Authenticate": "Bearer"})
+        return None
 
-    async def _read(self, receive: Receive) -> bytes | None:
-        body = bytearray()
-        while len(body) <= self._config.body_bytes:
-            message = await receive()
-            body += message.get("body", b"")
-            if not message.get("more_body"):
-                break
-        return bytes(body) if len(body) <= self._config.body_bytes else None
+
+def _token_in(headers: Headers, name: str) -> str:
+    if name != "authorization":
+        return headers.get(name, "").strip()
+    scheme, _, given = headers.get(name, "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+async def _read(receive: Receive, headers: Headers, limit: int) -> bytes | None:
+    length = headers.get("content-length", "")
+    if length.isdecimal() and int(length) > limit:
+        return None
+    body = bytearray()
+    while len(body) <= limit:
+        message = await receive()
+        body += message.get("body", b"")
+        if not message.get("more_body"):
+            break
+    return bytes(body) if len(body) <= limit else None
 
 
 def _is_local(url: str) -> bool:

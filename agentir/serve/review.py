@@ -14,6 +14,7 @@ from agentir.config import Config
 from agentir.errors import AgentIRError
 from agentir.records import Document
 from agentir.serve.bodies import Id, Query
+from agentir.serve.clients import Tokens
 from agentir.serve.guard import Guard
 from agentir.serve.running import add_refusals, page, run_app
 from agentir.settings import ServeSettings
@@ -86,7 +87,7 @@ def review_app(review: Review, settings: ServeSettings) -> FastAPI:
     def search(sought: Sought) -> list[dict[str, Any]]:
         return list(map(_shown, review.search(sought.query)))
 
-    app.add_middleware(Guard, config=settings, token="")
+    app.add_middleware(Guard, config=settings, tokens=Tokens(settings, ""))
     add_refusals(app)
     return app
 

@@ -1,116 +1,104 @@
-"""What the HTTP routes and the MCP tools share: the retriever, its batches and its log."""
+"""What the HTTP routes and the MCP tools share: the retriever of the moment, its batches and its log."""
 
-import uuid
+import threading
+import time
+import weakref
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, open_retriever
+from agentir.commands.assembly import open_store
 from agentir.config import Config
-from agentir.context import FULL_CONTEXT
-from agentir.encoders.base import TextEncoder
-from agentir.encoders.loading import document_encoder
-from agentir.formats.logs.served import SERVED_FORMATS, ServedSearch
-from agentir.formats.rendered import parse_rendered
-from agentir.records import Document, Hit, SearchRequest
-from agentir.retrievers.mix import Mix, request_vectors, weighted_inputs
+from agentir.formats.filters import narrowed, passes
+from agentir.records import Hit, SearchRequest, Step
 from agentir.serve.batcher import Batcher
-from agentir.util.outputs import check_log_file
+from agentir.serve.clients import ANYONE, Client
+from agentir.serve.relay.notes import Notes
+from agentir.serve.served import Served, Side, Version
+from agentir.serve.traffic import TrafficLog
 from agentir.util.progress import log
-from agentir.util.storage import value_digest
 from agentir.util.text import TokenCounter
 
-Side = Literal["query", "document"]
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 2
 
 
 class Service:
+    """It follows its folder. A new state is opened beside the old one, which serves until that is ready."""
+
     def __init__(self, folder: Path, config: Config) -> None:
-        self.index, self.config = open_folder(folder, config)
-        self._log = Path(config.serve.log) if config.serve.log else None
-        if self._log:
-            check_log_file(self._log, SERVED_FORMATS[0])
-        encoder = self._query_encoder if self.config.search.uses_encoder else None
-        self._retriever = open_retriever(self.index, self.config, encoder)
+        self.config = config
+        self.log = TrafficLog(Path(config.serve.log)) if config.serve.log else None
+        self.notes = Notes()
+        self.problem = ""  # why the folder's newest state is not being served
+        self._folder = folder
+        self._store = open_store(config.store)
+        self.served = Served(folder, config, self._store)
+        self._opening = threading.Lock()
         self._batcher = Batcher(config.serve.batch)
         self._tokens = TokenCounter(config.agent.tokenizer)
-        # Each part is loaded and verified before the first client comes.
-        log.info("Opened %d documents, for %s search.", len(self.index.documents), self.config.search.mode)
-        if not (config.search.remote or config.search.extras):
-            self._search(1, [SearchRequest("ready")])
+        log.info("Opened %d documents, for %s search.", self.served.count, self.served.config.search.mode)
+        threading.Thread(target=_follow, args=[weakref.ref(self)], name="agentir-follower", daemon=True).start()
 
     async def search(
-        self, requests: Sequence[SearchRequest], k: int, episode: str = "", logged: bool = True
+        self, requests: Sequence[SearchRequest], k: int, client: Client = ANYONE, episode: str = "", logged: bool = True
     ) -> list[list[Hit]]:
-        results = await self._batcher.map(self._search, k, requests)
-        if self._log and logged:
-            self._record(self._log, requests, results, episode)
+        """A search whose call was relayed is logged by the relay, with the rest of its episode."""
+        relayed = [self.notes.complete(request, client) for request in requests]
+        asked = [
+            replace(known or request, filter=narrowed(client.filter, request.filter))
+            for request, known in zip(requests, relayed, strict=True)
+        ]
+        found = await self._batcher.map(self._search, k, asked)
+        results = [[hit for hit in hits if passes(hit.metadata, client.filter)] for hits in found]
+        for request, known, hits in zip(requests, relayed, results, strict=True):
+            if self.log and logged and known is None:
+                key = self.log.episode(client, episode, request.question)
+                self.log.search(key, request.question, Step(request.query, request.reasoning, tuple(hits)))
         return results
 
-    async def embed(self, texts: Sequence[str], side: Side) -> list[tuple[np.ndarray, int]]:
+    async def embed(self, texts: Sequence[str], side: Side, client: Client = ANYONE) -> list[tuple[np.ndarray, int]]:
         """Each text's vector, and how many tokens were read."""
-        return await self._batcher.map(self._embed, side, texts)
-
-    def document(self, document_id: str) -> Document | None:
-        """A passage or a whole document."""
-        rows = self.index.id_rows.get(document_id)
-        if rows:
-            return self.index.documents[rows[0]]
-        rows = self.index.source_rows.get(document_id)
-        return self.index.whole_document(rows[0]) if rows else None
+        return await self._batcher.map(self._embed, side, [(text, client) for text in texts])
 
     def snippet(self, hit: Hit) -> str:
         return self._tokens.head(hit.text, self.config.agent.snippet_tokens)
 
-    @cached_property
-    def _query_encoder(self) -> TextEncoder:
-        return load_query_encoder(self.index, self.config)
-
-    @cached_property
-    def _document_encoder(self) -> TextEncoder:
-        return document_encoder(self._query_encoder)
+    def refresh(self) -> None:
+        """A folder that is half written, or damaged, leaves the old state in place."""
+        with self._opening:
+            version = Version.of(self._folder)
+            if version == self.served.version:
+                self.problem = ""
+                return
+            try:
+                opened = Served(self._folder, self.config, self._store, self.served)
+            except Exception as error:  # a writer may take any file away while it is being read
+                if Version.of(self._folder) == version and str(error) != self.problem:
+                    log.warning("The folder has changed and cannot be opened, so it is served as it was: %s", error)
+                    self.problem = str(error)
+                return
+            self.served = opened
+            self.problem = ""
+            log.info("Now serving %(documents)d documents, with the model %(model)s.", opened.facts)
 
     def _search(self, k: int, requests: list[SearchRequest]) -> list[list[Hit]]:
-        return self._retriever.search(requests, k=k)
-
-    @cached_property
-    def _mix(self) -> Mix:
-        """An untrained model with no context given reads the whole text, as a plain embeddings server's would."""
-        if self._query_encoder.card or self.config.encoder.context != "auto":
-            return load_learned(self.index, self.config).recipe.mix
-        return Mix.of(FULL_CONTEXT)
-
-    def _embed(self, side: Side, texts: list[str]) -> list[tuple[np.ndarray, int]]:
-        if side == "query":
-            encoder = self._query_encoder
-            requests = list(map(parse_rendered, texts))
-            vectors = request_vectors(self.index, encoder, requests, self._mix)
-            heaviest = (weighted_inputs(request, self._mix.weights_for(request))[0] for request in requests)
-            read = [encoder.render(request, context).text for request, context, _ in heaviest]
-        else:
-            encoder = self._document_encoder
-            documents = [Document(str(number), text) for number, text in enumerate(texts)]
-            vectors = encoder.encode_documents(documents)
-            read = list(map(encoder.document_text, documents))
-        counts = (min(count, encoder.max_tokens[side]) for count in encoder.count_tokens(read, side))
-        return list(zip(vectors, counts, strict=True))
-
-    def _record(
-        self, path: Path, requests: Sequence[SearchRequest], results: Sequence[list[Hit]], episode: str
-    ) -> None:
-        """Searches with no episode of their own are joined by their question."""
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        lines = []
-        for request, hits in zip(requests, results, strict=True):
-            key = episode or (value_digest(request.question)[:16] if request.question else uuid.uuid4().hex)
-            shown = [{"id": hit.id, "title": hit.title, "score": hit.score} for hit in hits]
-            lines.append(ServedSearch(key, now, request.question, request.reasoning, request.query, shown))
         try:
-            with path.open("ab") as file:
-                file.write(msgspec.json.Encoder().encode_lines(lines))
-        except OSError as error:
-            log.warning("%s: a search could not be logged (%s).", path, error.strerror)
+            return self.served.retriever.search(requests, k=k)
+        except FileNotFoundError:  # an update has just removed vectors that the old state needs
+            self.refresh()
+            return self.served.retriever.search(requests, k=k)
+
+    def _embed(self, side: Side, inputs: list[tuple[str, Client]]) -> list[tuple[np.ndarray, int]]:
+        return self.served.embed(side, inputs)
+
+
+def _follow(reference: "weakref.ref[Service]") -> None:
+    """It ends when the service is no longer in use."""
+    while service := reference():
+        service.refresh()
+        seconds = _RETRY_SECONDS if service.problem else _POLL_SECONDS
+        del service
+        time.sleep(seconds)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agentir.context import InputCounts
 from agentir.encoders.base import TextEncoder
-from agentir.encoders.own import OwnEncoder
+from agentir.encoders.loading import is_frozen
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
 from agentir.records import Choice, Example
@@ -23,6 +23,7 @@ from agentir.training.options import FitOptions
 from agentir.training.risen import risen_documents
 from agentir.training.rows import SplitRows
 from agentir.training.searches import TrainingSearch, Validation, training_searches
+from agentir.training.selection.adapter import choose_adapter
 from agentir.training.selection.recipe import Selection, for_tuned_encoder, select, variants, winner_without
 from agentir.training.selection.trial import Trial
 from agentir.training.summary import FitSummary
@@ -59,6 +60,10 @@ def fit_retriever(rows: SplitRows, index: Index, encoder: TextEncoder, options: 
     else:
         untuned = Validator(encoder, index, held_rows, retriever.context, options.k, both_towers=False)(0)
         run = EncoderRun(sum(1 for _ in rows.training()), 0.0, [untuned], 0, InputCounts())
+    adapts = is_frozen(encoder) and options.train.tune_encoder is not False
+    adapted = choose_adapter(selection, trial) if adapts else None
+    if adapted:
+        retriever = replace(retriever, encoder=adapted[0], learned=adapted[1])
 
     stages = fit_last_stages(trial, partial(winner_without, selection, trial)) if options.last_stages else {}
     retriever = replace(retriever, choices=trial.choices, last_stages=stages)
@@ -91,11 +96,13 @@ def _summary(retriever: Tuned, run: EncoderRun, trial: Trial, held_rows: int, he
 
 
 def _tunes_encoder(rows: SplitRows, encoder: TextEncoder, settings: TrainSettings) -> bool:
-    if not isinstance(encoder, OwnEncoder):
+    if not is_frozen(encoder):
         has_enough = len(rows.questions) >= ENOUGH_QUESTIONS
         return was_asked_to_tune(settings) or (settings.tune_encoder is None and has_enough)
     if was_asked_to_tune(settings):
-        raise AgentIRError("The weights of your own encoder cannot be tuned. Leave the trainer's settings out.")
+        raise AgentIRError(
+            "The weights of a hosted or your own encoder cannot be tuned. Leave the trainer's settings out."
+        )
     return False
 
 

@@ -40,3 +40,7 @@ class FitSummary(Struct):
     choices: dict[str, Choice]
     mix: dict[str, float]
     risen: list[RisenDocument]
+
+    @property
+    def has_query_adapter(self) -> bool:
+        return "query_adapter" in self.choices and self.choices["query_adapter"].chosen != "none"

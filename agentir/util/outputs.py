@@ -1,7 +1,7 @@
 """Keeps commands from writing over a user's files, or over each other."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -17,8 +17,8 @@ REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
 # What each kind of folder may write or remove.
 _NAMES: dict[Kind, str] = {
     "index": r"index\.json|(documents|vectors|bm25|catalog|faiss)-(draft|[0-9a-f]{16}).*",
-    "run": r"(base-)?index|model|variants|checkpoints|live|replies|tensorboard|(rows|questions)\.jsonl|"
-    r"report\.(html|md|csv)|(report|retriever|stages|usage)\.json",
+    "run": r"(base-)?index|model|history|candidate|variants|checkpoints|live|replies|tensorboard|"
+    r"(rows|questions)\.jsonl|report\.(html|md|csv)|(report|retriever|stages|usage)\.json",
     "rollout": r"episodes|transcripts|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
     "ablation": r"indexes|labels|models|scores|live|replies|usage\.json|report\.(json|html|md|csv)",
     "export": r"runs|evaluation_summary\.json",
@@ -34,15 +34,12 @@ def check_output_file(path: Path, *, own_format: str | None, force: bool) -> Non
         raise AgentIRError(f"{path} exists. Choose another --out, or pass --force to replace it.")
 
 
-def check_log_file(path: Path, own_format: str) -> None:
-    """Make `path` ready to be added to, unless it holds something else. A line that a crash cut short is ended."""
-    if path.is_dir() or (path.exists() and path.stat().st_size and _format_of(path) != own_format):
+def check_log_file(path: Path, own_formats: Sequence[str]) -> None:
+    """Make `path` ready to be added to, unless it holds something else."""
+    if path.is_dir() or (path.exists() and path.stat().st_size and _format_of(path) not in own_formats):
         raise AgentIRError(f"{path} exists, and is not a request log. Choose another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
-        file.seek(max(file.tell() - 1, 0))
-        if file.read(1) not in (b"", b"\n"):
-            file.write(b"\n")
+    path.touch()
 
 
 def check_output_folder(path: Path, kind: Kind) -> None:
@@ -80,7 +77,7 @@ def claim_folder(path: Path, kind: Kind) -> Iterator[None]:
     path.mkdir(parents=True, exist_ok=True)
     marker = path / f".agentir-{kind}"
     marker.touch()
-    lock = FileLock(marker.with_suffix(".lock"), blocking=False)
+    lock = FileLock(marker.with_suffix(".lock").resolve(), blocking=False, is_singleton=True)  # a thread may nest it
     try:
         lock.acquire()
     except Timeout:

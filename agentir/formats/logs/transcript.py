@@ -47,6 +47,7 @@ class Transcript:
         self.correct: bool | None = None
         self.overall = Exchange()  # holds the ratings of the whole conversation
         self.calls: list[Call] = []
+        self.turn_start = 0  # the position of the first call that was made since the last result
         self.exchanges = [Exchange()]
         self.unread: list[str] = []  # the kinds of item that no reader understood
         self.unused_feedback: list[str] = []
@@ -156,6 +157,8 @@ class Transcript:
         if self._is_stale:
             self._forget()
         call = Call(name, arguments, self._thought or "\n".join(self._speech))
+        if self.calls and self.calls[-1].output is not None:
+            self.turn_start = len(self.calls)
         self.calls.append(call)
         self.waiting.append(call)
         self._turn_has_calls = True

@@ -1,0 +1,53 @@
+"""`agentir export-vectors` and `agentir push-vectors`."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agentir.commands.assembly import load_learned, open_folder, open_store
+from agentir.config import Config
+from agentir.errors import AgentIRError
+from agentir.retrievers.document_side import attach, push_vectors, served_vectors
+from agentir.util.outputs import check_output_file
+from agentir.util.storage import atomic_file
+
+_ROWS_PER_GROUP = 16_384
+
+
+def push(folder: Path, given: Config, name: str) -> dict[str, Any]:
+    index, config = open_folder(folder, given)
+    learned = load_learned(index, config).documents
+    store = open_store(config.store)
+    if store is None:
+        raise AgentIRError("Name the database with --store URL and --collection NAME.")
+    with closing(store):
+        return {"documents": push_vectors(index, learned, store, name), "dimension": index.parts.dimension, "to": name}
+
+
+def export_vectors(folder: Path, out: Path, force: bool) -> dict[str, Any]:
+    import pyarrow
+    import pyarrow.parquet
+
+    check_output_file(out, own_format=None, force=force)
+    index, config = open_folder(folder, Config())
+    side = attach(index, load_learned(index, config).documents) if config.model else None
+    dimension = index.parts.dimension
+    encoding = index.stored.manifest.encoding
+    names = ("id", "title", "text", "parent")
+    texts = [(name, pyarrow.string()) for name in names]
+    schema = pyarrow.schema(
+        [*texts, ("vector", pyarrow.list_(pyarrow.float32(), dimension)), ("metadata", pyarrow.string())],
+        metadata={"format": "agentir.vectors.v1", "model": encoding.model, "fingerprint": encoding.fingerprint},
+    )
+    with atomic_file(out) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for start in range(0, len(index), _ROWS_PER_GROUP):
+            documents = index.documents[start : start + _ROWS_PER_GROUP]
+            vectors = served_vectors(index, side, np.arange(start, start + len(documents)))
+            columns = [[getattr(document, name) for document in documents] for name in names]
+            columns.append(pyarrow.FixedSizeListArray.from_arrays(vectors.ravel(), dimension))
+            columns.append([json.dumps(document.metadata, ensure_ascii=False) for document in documents])
+            writer.write_table(pyarrow.table(columns, schema=schema))
+    return {"documents": len(index), "dimension": dimension, "path": str(out)}

@@ -1,0 +1,135 @@
+"""A model behind any OpenAI-compatible `/v1/embeddings`."""
+
+import base64
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from agentir.encoders.base import Task, normalized
+from agentir.encoders.batching import packed_batches
+from agentir.encoders.card import DocumentEncoding, Hosting, ModelCard
+from agentir.encoders.own import OwnEncoder
+from agentir.errors import ServiceError
+from agentir.formats.jsonfile import parse_json
+from agentir.llm.endpoint import Endpoint, is_overflow
+from agentir.settings import EncoderSettings
+from agentir.util.storage import value_digest
+from agentir.util.threads import in_threads
+
+_BATCH_CHARACTERS = 200_000
+_BATCH_TEXTS = 96
+_THREADS = 4
+_TIMEOUT_SECONDS = 120
+_RETRIES = 6
+_TOO_MUCH = (400, 413, 422)
+_SHORTEST_CUT = 200
+
+_PROBE = "The ferry crossed the river at dawn, with 12 sacks of salt."
+_PROBE_NUMBERS = 64
+_SAME_MODEL_COSINE = 0.99
+
+
+class HostedEncoder:
+    """An `Encoder`. `settings` are those of `encoder`, such as `api_key_env`, `dimensions` and the prefixes."""
+
+    def __init__(self, url: str, model: str, **settings: Any) -> None:
+        self.model = model
+        self.settings = EncoderSettings.parse({**settings, "url": url})
+        self._endpoint = Endpoint(url, self.settings.api_key_env, _TIMEOUT_SECONDS, _RETRIES)
+
+    @cached_property
+    def probe(self) -> np.ndarray:
+        return normalized(np.array(self._embed_batch([_PROBE])[0]))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Hosted vectors vary a little from call to call, so only the probe's largest numbers count."""
+        largest = np.sort(np.abs(self.probe).argsort()[-4:])
+        return value_digest([self.model, len(self.probe), largest.tolist(), (self.probe[largest] > 0).tolist()])
+
+    def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
+        return self._embed([(self.settings.query_prefix or "") + text for text in texts])
+
+    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+        return self._embed([(self.settings.document_prefix or "") + text for text in texts])
+
+    def _embed(self, texts: Sequence[str]) -> np.ndarray:
+        """A text that is repeated is paid for once."""
+        distinct = list(dict.fromkeys(texts))
+        sizes = [max(len(text), _BATCH_CHARACTERS // _BATCH_TEXTS) for text in distinct]
+        batches = [[distinct[position] for position in batch] for batch in packed_batches(sizes, _BATCH_CHARACTERS)]
+        vectors: dict[str, np.ndarray] = {}
+        for batch, embedded in zip(batches, in_threads(self._embed_batch, batches, _THREADS), strict=True):
+            vectors.update(zip(batch, embedded, strict=True))
+        return np.array([vectors[text] for text in texts], dtype=np.float32)
+
+    def _embed_batch(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Providers' limits differ and are not announced, so a refused batch is halved, and a refused text is cut."""
+        body: dict[str, Any] = {"model": self.model, "input": [text if text.strip() else "." for text in texts]}
+        if self.settings.dimensions:
+            body["dimensions"] = self.settings.dimensions
+        status, reply = self._endpoint.post("/embeddings", body)
+        if status == 200:
+            return self._parse(reply, len(texts))
+        if status in _TOO_MUCH and len(texts) > 1:
+            half = len(texts) // 2
+            return self._embed_batch(texts[:half]) + self._embed_batch(texts[half:])
+        if len(texts) == 1 and (status == 413 or is_overflow(reply)) and len(texts[0]) > _SHORTEST_CUT:
+            return self._embed_batch([texts[0][: len(texts[0]) * 2 // 3]])
+        raise self._endpoint.explain(status, reply)
+
+    def _parse(self, reply: str, count: int) -> list[np.ndarray]:
+        try:
+            items = sorted(parse_json(reply)["data"], key=lambda item: item.get("index", 0))
+            vectors = np.array([_numbers(item["embedding"]) for item in items], dtype=np.float32)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise self._endpoint.explain(200, reply) from None
+        if vectors.ndim != 2 or len(vectors) != count:
+            problem = f"{self._endpoint.url} did not give one vector for each of {count} text(s). Check the server."
+            raise ServiceError("server_error", problem)
+        return list(vectors)
+
+
+def _numbers(embedding: Any) -> Any:
+    return np.frombuffer(base64.b64decode(embedding), "<f4") if isinstance(embedding, str) else embedding
+
+
+class HostedTextEncoder(OwnEncoder):
+    """Unlike another handed-in encoder, it can be opened again from what an index records."""
+
+    def __init__(self, hosted: HostedEncoder, name: str | None = None, card: ModelCard | None = None) -> None:
+        super().__init__(hosted)
+        self.name = name or hosted.model
+        self.card = card
+        self.settings = settings = hosted.settings
+        self.prefixes = {"query": settings.query_prefix or "", "document": settings.document_prefix or ""}
+        given: dict[Task, int | None] = {"query": settings.query_tokens, "document": settings.document_tokens}
+        self.max_tokens = {task: given[task] or usual for task, usual in self.max_tokens.items()}
+        self._hosted = hosted
+        self._known_as = ""
+
+    @property
+    def dimension(self) -> int:
+        return len(self._hosted.probe)
+
+    def document_encoding(self, int8: bool | None = None) -> DocumentEncoding:
+        inputs = (self.prefixes["document"], self.max_tokens["document"])
+        fingerprint = self._known_as or value_digest([self._hosted.fingerprint, *inputs])
+        probe = tuple(round(number, 5) for number in self._hosted.probe[:_PROBE_NUMBERS].tolist())
+        hosting = Hosting(str(self.settings.url), self.settings.api_key_env, self.settings.dimensions, probe)
+        return DocumentEncoding(self._hosted.model, *inputs, fingerprint, hosting=hosting)
+
+    def recognise(self, earlier: DocumentEncoding) -> None:
+        own = self.document_encoding()
+        if not (own.hosting and earlier.hosting):
+            return
+        inputs = [(each.model, each.prefix, each.max_tokens) for each in (own, earlier)]
+        if inputs[0] != inputs[1] or own.hosting.dimensions != earlier.hosting.dimensions:
+            return
+        ours, theirs = (normalized(np.array(each.probe)) for each in (own.hosting, earlier.hosting))
+        if ours.shape == theirs.shape and ours @ theirs >= _SAME_MODEL_COSINE:
+            self._known_as = earlier.fingerprint
+        elif own.fingerprint == earlier.fingerprint:
+            self._known_as = value_digest([own.fingerprint, own.hosting.probe])

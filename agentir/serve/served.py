@@ -1,0 +1,119 @@
+"""One state of a folder, opened for searching."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from agentir.commands.assembly import load_learned, load_query_encoder, open_folder, open_retriever, query_model
+from agentir.config import Config
+from agentir.context import FULL_CONTEXT
+from agentir.encoders.base import TextEncoder
+from agentir.encoders.card import CARD_FILE
+from agentir.encoders.loading import document_encoder
+from agentir.formats.filters import passes
+from agentir.formats.rendered import parse_rendered
+from agentir.index.stored import MANIFEST_FILE
+from agentir.records import Document, SearchRequest
+from agentir.retrievers.mix import Mix, request_vectors, weighted_inputs
+from agentir.retrievers.tuned import INDEX, MODEL, RUN_FILE
+from agentir.serve.clients import Client
+from agentir.stores.base import Store
+from agentir.util.storage import tree_digest, value_digest
+
+Side = Literal["query", "document"]
+
+
+class Version(NamedTuple):
+    """Every change replaces one of these files, so this is cheap to ask for each second."""
+
+    model: Any
+    index: Any
+
+    @classmethod
+    def of(cls, folder: Path) -> "Version":
+        index = folder / INDEX if (folder / RUN_FILE).is_file() else folder
+        return cls([_stamp(folder / RUN_FILE), _stamp(folder / MODEL / CARD_FILE)], _stamp(index / MANIFEST_FILE))
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_size
+
+
+class Served:
+    """A request is answered from one of these from start to end. The encoder of an `earlier` one is kept if it fits."""
+
+    def __init__(self, folder: Path, config: Config, store: Store | None, earlier: "Served | None" = None) -> None:
+        self.version = Version.of(folder)
+        index, self.config = open_folder(folder, config)
+        self.index = index.with_store(store)
+        search = self.config.search
+        same_model = earlier and (earlier.version.model, earlier.index.parts.encoding) == (
+            self.version.model,
+            index.parts.encoding,
+        )
+        if earlier and same_model:
+            vars(self).update({name: value for name, value in vars(earlier).items() if name.endswith("_encoder")})
+        self.model: str = earlier.model if earlier and same_model else self._model_name()
+        self.retriever = open_retriever(self.index, self.config, self.query_encoder if search.uses_encoder else None)
+        # Each part is loaded and verified before a client meets it.
+        self.count = len(self.index.documents)
+        if not (search.remote or search.extras):
+            self.retriever.search([SearchRequest("ready")], k=1)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        index = value_digest(self.index.stored.identity)[:12]
+        return {"documents": self.count, "mode": self.config.search.mode, "model": self.model, "index": index}
+
+    def document(self, document_id: str, client: Client) -> Document | None:
+        """A passage or a whole document. One that the client may not see is as good as missing."""
+        rows = self.index.id_rows.get(document_id) or self.index.source_rows.get(document_id)
+        if not rows:
+            return None
+        found = self.index.documents[rows[0]]
+        found = found if found.id == document_id else self.index.whole_document(rows[0])
+        return found if passes(found.metadata, client.filter) else None
+
+    @cached_property
+    def query_encoder(self) -> TextEncoder:
+        return load_query_encoder(self.index, self.config)
+
+    @cached_property
+    def document_encoder(self) -> TextEncoder:
+        return document_encoder(self.query_encoder)
+
+    def embed(self, side: Side, inputs: Sequence[tuple[str, Client]]) -> list[tuple[np.ndarray, int]]:
+        """Each text's vector, and how many tokens were read. A request's vector leans on documents that it may see."""
+        if side == "query":
+            encoder = self.query_encoder
+            requests = [replace(parse_rendered(text), filter=client.filter) for text, client in inputs]
+            vectors = request_vectors(self.index, encoder, requests, self._mix)
+            heaviest = (weighted_inputs(request, self._mix.weights_for(request))[0] for request in requests)
+            read = [encoder.render(request, context).text for request, context, _ in heaviest]
+        else:
+            encoder = self.document_encoder
+            documents = [Document(str(number), text) for number, (text, _) in enumerate(inputs)]
+            vectors = encoder.encode_documents(documents)
+            read = list(map(encoder.document_text, documents))
+        counts = (min(count, encoder.max_tokens[side]) for count in encoder.count_tokens(read, side))
+        return list(zip(vectors, counts, strict=True))
+
+    @cached_property
+    def _mix(self) -> Mix:
+        """An untrained model with no context given reads the whole text, as a plain embeddings server's would."""
+        if self.query_encoder.card or self.config.encoder.context != "auto":
+            return load_learned(self.index, self.config).recipe.mix
+        return Mix.of(FULL_CONTEXT)
+
+    def _model_name(self) -> str:
+        """A checksum stands for a folder, whose path is no business of a client's."""
+        model = query_model(self.index, self.config)
+        return tree_digest(Path(model))[:12] if Path(model).is_dir() else model
