@@ -6,6 +6,7 @@ WORK_FOLDER is that of `three_sets.py`, after its `bank-gold` run. A chat's two 
 asks for the title, and its agent sends three of those words to BM25 and quotes the first hit.
 """
 
+from typing import Any
 import json
 import random
 import sys
@@ -85,7 +86,7 @@ def measure_pools(work: Path, data_set: str, part: str) -> None:
     episodes = agentir.read_episodes(data / f"logs.{part}.jsonl", index, questions=data / f"questions.{part}.jsonl")
     pools = HindsightPools(episodes, index, POOL)
     gold = [set(episode.evidence) for episode in episodes]
-    held = {
+    held: dict[str, list[set[Any]]] = {
         "logged hits": [{hit.source_id for step in each.trajectory.steps for hit in step.hits} for each in episodes],
         "pool": [{document.source_id for document in pools[number]} for number in range(len(episodes))],
     }

@@ -28,8 +28,8 @@ def until(condition):
         time.sleep(0.05)
 
 
-def ranking(folder):
-    return [(hit.id, round(hit.score, 3)) for hit in agentir.load(folder).search([REQUEST], k=20)[0]]
+def ranking(folder, k=20):
+    return [(hit.id, round(hit.score, 3)) for hit in agentir.load(folder).search([REQUEST], k=k)[0]]
 
 
 def state(run):
@@ -116,7 +116,7 @@ def test_promotion_and_rollback_under_load_keep_todays_documents(tmp_path, demo,
     assert agentir.promote(weak_run, to=live)["promoted"]
     first, second = (hit for hit, _ in ranking(demo_run)[:2])
     agentir.build_index(None, out=live, delete=first)
-    weak = ranking(live)
+    weak = ranking(live, 200)
     statuses = []
     with serving(live) as http, ThreadPoolExecutor(1) as pool:
 
@@ -143,7 +143,7 @@ def test_promotion_and_rollback_under_load_keep_todays_documents(tmp_path, demo,
         finally:
             statuses.append("stop")
     assert set(statuses) == {200, "stop"}
-    assert ranking(live)[:10] == [pair for pair in weak if pair[0] != second][:10]
+    assert dict(ranking(live, 200)) == {key: score for key, score in weak if key != second}
     with pytest.raises(AgentIRError, match="no earlier model"):
         agentir.rollback(live)
 

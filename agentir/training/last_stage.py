@@ -79,7 +79,7 @@ def _scores(scorer: Scorer, pools: Sequence[Pooled], tops: Sequence[list[Hit]]) 
 
 
 def _pools(searches: Sequence[TrainingSearch], retriever_for: Callable[[int], Retriever], depth: int) -> list[Pooled]:
-    pools = []
+    pools: list[Pooled] = []
     for fold in sorted({search.fold for search in searches}):
         own = [search for search in searches if search.fold == fold]
         pools += map(Pooled, own, search_all(retriever_for(fold), [s.request for s in own], depth, "Gathering hits"))
