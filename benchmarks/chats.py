@@ -6,7 +6,6 @@ WORK_FOLDER is that of `three_sets.py`, after its `bank-gold` run. A chat's two 
 asks for the title, and its agent sends three of those words to BM25 and quotes the first hit.
 """
 
-from typing import Any
 import json
 import random
 import sys

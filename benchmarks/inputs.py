@@ -2,14 +2,18 @@
 
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 import agentir
+from agentir.evaluation.replay import score_results, search_excluding
+from agentir.evaluation.summary import Scored
 from agentir.formats.corpus import read_corpus
 from agentir.index.index import Index
+from agentir.protocols import Retriever
 from agentir.records import Document, Episode, Example, SearchRequest, Step, Trajectory
 from agentir.util.linefile import write_lines
 
@@ -54,8 +58,20 @@ def hotpot_requests(index: Index) -> list[SearchRequest]:
     return [request for episode in hotpot_episodes(index) for request in episode.requests]
 
 
+def step_recalls(retriever: Retriever, episodes: Sequence[Episode]) -> Scored:
+    """Step recall alone, which takes half of a whole replay's searches."""
+    scores = []
+    for episode in episodes:
+        requests = [replace(request, exclude=request.seen_sources) for request in episode.requests]
+        wanted = [request for request in requests if episode.evidence.keys() - request.exclude]
+        found = search_excluding(retriever, wanted, 5) + [[]] * (len(requests) - len(wanted))
+        results = [[hit.source_id for hit in hits] for hits in found]
+        scores.append(score_results(episode, results, results, k=5))
+    return Scored(episodes, scores)
+
+
 def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tuple[Path, Path]:
-    """The index's corpus and vectors, padded to `count`.
+    """The index's corpus and vectors, padded to `count`, with metadata to filter by.
 
     A padding document joins `words_each` words from each of three random ones, and its vector is their normalised mean.
     """
@@ -68,7 +84,9 @@ def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tup
         for number, triple in enumerate(triples.tolist()):
             yield Document(f"padding-{number}", " ".join(openings[row] for row in triple))
 
-    write_lines(corpus := folder / f"corpus-{count}.jsonl", documents())
+    corpus = folder / f"corpus-{count}.jsonl"
+    parts = ({"half": row % 2, "part": row % 100, "small": row % 10_000} for row in range(count))
+    write_lines(corpus, (replace(document, metadata=part) for document, part in zip(documents(), parts, strict=True)))
     stored = np.lib.format.open_memmap(
         path := folder / f"vectors-{count}.npy", "w+", np.float32, (count, vectors.shape[1])
     )

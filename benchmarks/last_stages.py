@@ -12,13 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-import msgspec
-from inputs import data_folder
+from inputs import data_folder, step_recalls
 
 import agentir
-from agentir import Episode, Index, Retriever
+from agentir import Episode, Index
 from agentir.encoders.late import LateModel
-from agentir.evaluation.replay import score_results, search_excluding
 from agentir.evaluation.summary import Scored
 from agentir.index.tokens import TOKENS_FOLDER, Codec, TokenStore
 from agentir.report.figures import interval
@@ -29,18 +27,6 @@ from agentir.util.text import percent
 MODELS = {"late": "colbert-ir/colbertv2.0", "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 TIMED_SEARCHES = 20
 ALONE = 1e6  # a weight at which the first stage's scores no longer count
-
-
-def scored(retriever: Retriever, episodes: Sequence[Episode]) -> Scored:
-    """Step recall alone, which takes half of a whole replay's searches."""
-    scores = []
-    for episode in episodes:
-        requests = [msgspec.structs.replace(request, exclude=request.seen_sources) for request in episode.requests]
-        wanted = [request for request in requests if episode.evidence.keys() - request.exclude]
-        found = search_excluding(retriever, wanted, 5) + [[]] * (len(requests) - len(wanted))
-        results = [[hit.source_id for hit in hits] for hits in found]
-        scores.append(score_results(episode, results, results, k=5))
-    return Scored(episodes, scores)
 
 
 def milliseconds(tuned: Tuned, episodes: Sequence[Episode]) -> float:
@@ -82,7 +68,7 @@ def main(work: str, data_set: str, kind: str) -> None:
     baseline = None
 
     def show(name: str, tuned: Tuned, note: str = "") -> Scored:
-        result = scored(tuned, test)
+        result = step_recalls(tuned, test)
         gain = result.gain_over(baseline or result)
         bounds = interval(gain["step_gain_interval"], signed=True)
         print(f"{data_set}, {name}: {percent(result.step_recall)}, {percent(gain['step_gain'], True)} ({bounds}){note}")

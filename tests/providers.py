@@ -25,7 +25,9 @@ def chat(key, thought, query, answer):
         pieces = _halves(call["function"]["arguments"])
         deltas += [{"tool_calls": [{"index": 0, "function": {"arguments": piece}}]} for piece in pieces]
     choices = [*({"index": 0, "delta": delta} for delta in deltas), end | {"delta": {}}]
-    return {"id": key, "choices": [end | {"message": message}]}, [{"id": key, "object": "chat.completion.chunk", "choices": [each]} for each in choices]
+    return {"id": key, "choices": [end | {"message": message}]}, [
+        {"id": key, "object": "chat.completion.chunk", "choices": [each]} for each in choices
+    ]
 
 
 def responses(key, thought, query, answer):

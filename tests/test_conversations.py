@@ -134,7 +134,6 @@ def test_a_deleted_document_has_no_stand_in():
 
 
 def test_labels_can_name_a_document_that_the_logged_retriever_missed(index):
-    asked = desk.request(3)
-    log = chat_episode(asked.question, (asked.reasoning, asked.query, [{"docid": "n5"}]), reply="Sorry, no idea.")
+    log = chat_episode("About topic3 item3", ("Look up item3", "topic3", [{"docid": "n5"}]), reply="Sorry, no idea.")
     (example,) = agentir.label(agentir.read_episodes([log], index), index)
     assert max(example.positives, key=example.positives.get) == "a3"

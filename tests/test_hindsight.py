@@ -35,10 +35,10 @@ def test_a_pool_goes_beyond_the_logged_hits_and_uses_no_gold():
     chats = desk.chats()
     chats[8]["messages"][2]["content"] = json.dumps([{"docid": "a0"}, {"docid": "p0"}])
     pools = [
-        [document.id for document in HindsightPools(agentir.read_episodes(chats, index, **gold), index, 10)[0]]
+        [document.id for document in HindsightPools(agentir.read_episodes(chats, index, **gold), index, 20)[0]]
         for gold in ({}, {"questions": desk.questions()})
     ]
-    assert (pools[0][0], "p0" in pools[0], len(pools[0]), pools[0]) == ("a0", True, 10, pools[1])
+    assert (pools[0][0], "p0" in pools[0], len(pools[0]), pools[0]) == ("a0", True, 20, pools[1])
 
 
 def test_any_chat_model_can_judge():
@@ -127,7 +127,8 @@ def test_with_an_llm_a_corpus_alone_is_trained_on(tmp_path, demo, tiny_model, se
     settings = {"corpus": demo["corpus"], "model": tiny_model, "llm": {"url": server.url, "model": "m"}}
     report = agentir.run(out=tmp_path / "run", cold_start={"questions": 16}, **settings)
     assert {len(row["gold_ids"]) > 1 for row in read_jsonl(tmp_path / "run/questions.jsonl")} == {False, True}
-    assert (report["generated_questions"], report["labels"]["sources"]) == (True, {"gold:local": 12})
+    trained = len(read_jsonl(tmp_path / "run/questions.jsonl")) - report["data"]["test_questions"]
+    assert (report["generated_questions"], report["labels"]["sources"]) == (True, {"gold:local": trained})
     paid = len(server.requests)
     agentir.run(out=tmp_path / "run", cold_start={"questions": 16}, **settings)
     assert len(server.requests) == paid

@@ -1,21 +1,30 @@
 """`agentir index`."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from agentir.commands.assembly import load_last_stages, open_folder, open_store
+import numpy as np
+
+from agentir.commands.assembly import load_encoder, load_last_stages, open_folder, open_store
 from agentir.commands.corpus import Corpus, passages_of, with_index_settings
 from agentir.config import Config
+from agentir.encoders.loading import document_encoder, fits
 from agentir.errors import AgentIRError
+from agentir.index.editing import edit_index, taken_id
 from agentir.index.index import Index
+from agentir.index.shards import text_key, write_shard
 from agentir.index.stored import MANIFEST_FILE
 from agentir.index.tokens import TOKENS_FOLDER
+from agentir.index.vector_sources import Batch, vector_source
 from agentir.records import Document
 from agentir.retrievers.tuned import RUN_FILE
 from agentir.stores.transfer import downloaded
-from agentir.util.outputs import check_output_folder
+from agentir.util.outputs import check_output_folder, claim_folder
 
 
 def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[str] = ()) -> dict[str, Any]:
@@ -36,21 +45,55 @@ def build_index(config: Config, out: Path, add: bool = False, delete: Sequence[s
         with closing(store), downloaded(store) as download:
             with_vectors = config.changed({"vectors": {"file": download.vectors}})
             return _build(Corpus(with_vectors, documents=lambda: download.documents), out)
-    if delete or (add and (out / MANIFEST_FILE).exists()):
-        if config.vectors.file:
-            raise AgentIRError("--vectors needs the whole corpus, so it cannot go with --add or --delete.")
-        known = Index.open(out).source_rows
-        for key in delete:
-            if key not in known:
-                raise AgentIRError(f"{out} has no document '{key}'. Give --delete the id of a whole document.")
-        return _build(Corpus(config, documents=lambda: _edited(out, config, delete)), out)
-    return _build(Corpus(config), out)
+    if not (delete or (add and (out / MANIFEST_FILE).exists())):
+        return _build(Corpus(config), out)
+    with claim_folder(out, "index"):  # from reading to writing, so that no other edit is lost
+        return _update(Index.open(out), config, delete)
+
+
+def _update(index: Index, config: Config, delete: Sequence[str]) -> dict[str, Any]:
+    out = index.stored.path
+    for key in delete:
+        if key not in index.source_rows:
+            raise AgentIRError(f"{out} has no document '{key}'. Give --delete the id of a whole document.")
+    new = Corpus(config).documents if config.corpus else []
+    load = cache(lambda: load_encoder(config))
+    document_model = cache(lambda: document_encoder(load()))
+    is_alike = _keeps_settings(index, config) and (not new or fits(document_model(), index.parts.encoding))
+
+    def encode(positions: Sequence[int]) -> np.ndarray:
+        batch = Batch(list(positions), [new[position] for position in positions])
+        return next(vector_source(new, document_model(), config.vectors)([batch], lambda _: None))[1]
+
+    written = edit_index(index.stored, new, delete, encode, not config.vectors.file) if is_alike else None
+    if written:
+        return _finish(Index(written.parts), written.encoded)
+    corpus = Corpus(config.changed({"vectors": {"file": None}}), documents=lambda: _edited(index, new, config, delete))
+    with tempfile.TemporaryDirectory(prefix=".given-", dir=out) as given:
+        if config.vectors.file and new:
+            fingerprint = document_model().document_encoding().fingerprint
+            write_shard(Path(given), fingerprint, list(map(text_key, new)), encode(range(len(new))))
+        base = corpus.build(out, load(), lenders=[Path(given)])
+    return _finish(base.index, base.encoded)
+
+
+def _keeps_settings(index: Index, config: Config) -> bool:
+    """`config` has been filled in with the index's own, so any difference was asked for."""
+    own = with_index_settings(Config(), index)
+    sources = {"vectors": {"file", "check_file", "ray"}}
+    is_same_index = own.index_settings.model_dump(exclude=sources) == config.index_settings.model_dump(exclude=sources)
+    names = ["model", *(f"encoder.{name}" for name in index.parts.encoding.settings)]
+    return is_same_index and attrgetter(*names)(own) == attrgetter(*names)(config)
 
 
 def _build(corpus: Corpus, out: Path) -> dict[str, Any]:
     base = corpus.build(out, corpus.load_encoder())
-    update_token_vectors(out)
-    return base.summary | {"model": base.index.model, "path": str(out)}
+    return _finish(base.index, base.encoded)
+
+
+def _finish(index: Index, encoded: int) -> dict[str, Any]:
+    update_token_vectors(index.stored.path)
+    return index.summary | {"encoded": encoded, "model": index.model, "path": str(index.stored.path)}
 
 
 def update_token_vectors(out: Path) -> None:
@@ -61,14 +104,12 @@ def update_token_vectors(out: Path) -> None:
             stage.scorer.store.write(out / TOKENS_FOLDER, index.documents)
 
 
-def _edited(out: Path, config: Config, delete: Sequence[str]) -> Iterator[Document]:
-    """The index's documents with the changes. They are read under the writer's lock, so no other edit is lost."""
-    given = Corpus(config).documents if config.corpus else []
-    gone = {*delete, *(document.source_id for document in given)}
-    taken = {document.id for document in given}
-    for document in passages_of(Index.open(out), config.passages):
+def _edited(index: Index, new: Sequence[Document], config: Config, delete: Sequence[str]) -> Iterator[Document]:
+    gone = {*delete, *(document.source_id for document in new)}
+    taken = {document.id for document in new}
+    for document in passages_of(index, config.passages):
         if document.source_id not in gone:
             if document.id in taken:
-                raise AgentIRError(f"The index already has the id '{document.id}'. Rename the new document.")
+                raise taken_id(document.id)
             yield document
-    yield from given
+    yield from new

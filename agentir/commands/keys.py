@@ -85,6 +85,8 @@ def live_oracle_key(index: Index, encoder: TextEncoder, config: Config) -> list[
     base = [manifest.documents, manifest.encoding.fingerprint, encoder.weights_fingerprint(), settings]
     if manifest.tuning:
         base.append(manifest.tuning)
+    if manifest.edits:
+        base.append(manifest.edits)
     return [base, _without_defaults(config.synth, "correct_only", "aim"), config.helper_identity()]
 
 

@@ -1,8 +1,8 @@
 """Finds the corpus document that a logged hit stands for: by id, URL, title, then text."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,13 +15,21 @@ from agentir.util.text import normalize, words
 _NEAR_COPY = 0.8
 _SAME_CORPUS = 0.7  # the share of named hits that are found by their name
 _QUOTED_RUNS = 3
+_REMEMBERED_GROUPS = 1024
 
 
 class HitMatcher:
     """Gives matched hits the corpus's id, and leaves the rest with none."""
 
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[Document], propose: Callable[[str], Iterable[int]] | None = None) -> None:
+        """`propose` gives the rows that a snippet may come from. Without it, the corpus is read once more."""
         self._documents = documents
+        self._propose = propose
+        self._snippets: set[str] = set()
+        self._shingles = ShingleIndex([])
+        self._shingles_of = lru_cache(_REMEMBERED_GROUPS)(
+            lambda rows: ShingleIndex(documents[row].text for row in rows)
+        )
         self._methods: Counter[str] = Counter()
         self._by_id: dict[str, list[int]] = {}
         self._by_url: dict[str, list[int]] = {}
@@ -36,7 +44,7 @@ class HitMatcher:
             if title:
                 self._by_title.setdefault(title, []).append(row)
 
-    def match(self, trajectory: Trajectory) -> Trajectory:
+    def _match_steps(self, trajectory: Trajectory) -> Trajectory:
         steps = []
         for step in trajectory.steps:
             hits = [self._match(hit) for hit in step.hits]
@@ -47,7 +55,9 @@ class HitMatcher:
 
     def match_all(self, trajectories: Sequence[Trajectory]) -> list[Trajectory]:
         """Where a log's hits are nearly all in the corpus, those that are not have been deleted from it."""
-        matched = list(map(self.match, trajectories))
+        hits = (hit for each in trajectories for step in each.steps for hit in (*step.hits, *step.opened))
+        self._prepare({hit.text for hit in hits if hit.text and not self._named(hit)})
+        matched = list(map(self._match_steps, trajectories))
         named = sum(bool(hit.id or hit.title) for each in trajectories for step in each.steps for hit in step.hits)
         if self._methods["id"] + self._methods["url"] + self._methods["title"] < _SAME_CORPUS * named:
             return matched
@@ -79,11 +89,15 @@ class HitMatcher:
         matched = {method: self._methods[method] for method in ("id", "url", "title", "text")}
         return {"hits": total, "matched_by": matched, "match_rate": sum(matched.values()) / total if total else None}
 
-    @cached_property
-    def _shingles(self) -> ShingleIndex:
-        return ShingleIndex([document.text for document in self._documents])
-
     def _match(self, hit: Hit) -> tuple[Hit, str]:
+        named = self._named(hit)
+        if named:
+            return self._as(hit, named[0]), named[1]
+        if hit.text and (overlap := self._found(hit.text)) and self._is_same_subject(hit, overlap):
+            return self._as(hit, overlap.row), "text"
+        return replace(hit, id=None, parent=None), "none"
+
+    def _named(self, hit: Hit) -> tuple[int, str] | None:
         for method, rows in (
             ("id", [row for row in self._by_id.get(hit.id or "", []) if self._titles_agree(hit, row)]),
             ("url", self._by_url.get(_url_key(hit.url), []) if hit.url else []),
@@ -91,10 +105,23 @@ class HitMatcher:
         ):
             row = self._choose(rows, hit.text)
             if row is not None:
-                return self._as(hit, row), method
-        if hit.text and (overlap := self._shingles.find(hit.text)) and self._is_same_subject(hit, overlap):
-            return self._as(hit, overlap.row), "text"
-        return replace(hit, id=None, parent=None), "none"
+                return row, method
+        return None
+
+    def _prepare(self, snippets: set[str]) -> None:
+        if not (self._propose or snippets <= self._snippets):
+            self._snippets = snippets
+            self._shingles = ShingleIndex((document.text for document in self._documents), snippets)
+
+    def _found(self, snippet: str) -> Overlap | None:
+        if self._propose:
+            return self._found_among(list(self._propose(snippet)), snippet)
+        self._prepare({snippet})
+        return self._shingles.find(snippet)
+
+    def _found_among(self, rows: Sequence[int], snippet: str) -> Overlap | None:
+        overlap = self._shingles_of(tuple(rows)).find(snippet)
+        return overlap._replace(row=rows[overlap.row]) if overlap else None
 
     def _titles_agree(self, hit: Hit, row: int) -> bool:
         """Another system's ids, such as 1, 2, 3, can be ours by chance."""
@@ -118,7 +145,7 @@ class HitMatcher:
 
     def _choose(self, rows: list[int], text: str) -> int | None:
         """Of several passages or namesakes, take the one that the snippet comes from."""
-        if len(rows) > 1 and text and (overlap := self._shingles.find(text, among=rows)):
+        if len(rows) > 1 and text and (overlap := self._found_among(rows, text)):
             return overlap.row
         return rows[0] if len({self._documents[row].source_id for row in rows}) == 1 else None
 

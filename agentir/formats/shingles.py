@@ -1,7 +1,8 @@
 """Finds which text a snippet was taken from, by the runs of four words that they share."""
 
 import zlib
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ _MIN_SHARED = 3
 _MIN_SHARE = 0.3  # of the shorter of the two; less than all, since pages get edited after they are logged
 _BOILERPLATE = 200  # a run in more texts than this identifies none
 _SNIPPET_CHARACTERS = 4_000
+_NONE = np.empty(0, dtype=np.uint64)
 
 
 class Overlap(NamedTuple):
@@ -21,17 +23,29 @@ class Overlap(NamedTuple):
 
 
 class ShingleIndex:
-    def __init__(self, texts: Sequence[str]) -> None:
-        per_text = [shingles(text) for text in texts]
-        self._sizes = np.array([len(found) for found in per_text])
-        hashes = np.concatenate(per_text)
-        order = np.argsort(hashes)
-        self._hashes = hashes[order]
-        self._rows = np.repeat(np.arange(len(texts), dtype=np.int32), self._sizes)[order]
+    """Given the `snippets` that will be looked for, it keeps only their runs, and so stays small."""
 
-    def find(self, snippet: str, among: Sequence[int] | None = None) -> Overlap | None:
+    def __init__(self, texts: Iterable[str], snippets: Iterable[str] | None = None) -> None:
+        wanted = None if snippets is None else np.unique(np.concatenate([_NONE, *map(_snippet_shingles, snippets)]))
+        sizes = []
+        kept = [_NONE]
+        rows = array("i")
+        for row, found in enumerate(map(shingles, texts)):
+            sizes.append(len(found))
+            if wanted is not None:
+                found = found[wanted.searchsorted(found) != wanted.searchsorted(found, "right")]
+            if len(found):
+                kept.append(found)
+                rows.extend([row] * len(found))
+        hashes = np.concatenate(kept)
+        order = np.argsort(hashes)
+        self._sizes = np.array(sizes)
+        self._hashes = hashes[order]
+        self._rows = np.array(rows, dtype=np.int32)[order]
+
+    def find(self, snippet: str) -> Overlap | None:
         """The text that shares most with the snippet, if that is enough."""
-        wanted = shingles(snippet[:_SNIPPET_CHARACTERS])
+        wanted = _snippet_shingles(snippet)
         spans = zip(np.searchsorted(self._hashes, wanted), np.searchsorted(self._hashes, wanted, "right"), strict=True)
         holders = [self._rows[start:end] for start, end in spans if 0 < end - start <= _BOILERPLATE]
         if not holders:
@@ -39,10 +53,12 @@ class ShingleIndex:
         rows, shared = np.unique(np.concatenate(holders), return_counts=True)
         shares = shared / np.minimum(len(wanted), self._sizes[rows])
         fits = (shared >= _MIN_SHARED) & (shares >= _MIN_SHARE)
-        if among is not None:
-            fits &= np.isin(rows, among)
         best = np.argmax(shared * fits)
         return Overlap(int(rows[best]), float(shares[best])) if fits[best] else None
+
+
+def _snippet_shingles(snippet: str) -> np.ndarray:
+    return shingles(snippet[:_SNIPPET_CHARACTERS])
 
 
 def shingles(text: str) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from agentir.errors import AgentIRError
+from agentir.index.ranking import Ranking
 from agentir.index.shards import ShardReader
 from agentir.settings import VectorSettings
 from agentir.util.progress import log, progress_bar
@@ -102,18 +103,60 @@ class Approximate:
         self._vectors = vectors
         self._rescored = rescored
 
+    def nearest(self, query: np.ndarray, k: int, allowed: np.ndarray | None = None) -> Ranking:
+        """With exact scores. Under a filter there may be fewer than `k`."""
+        found = self._candidates(query, k + self._rescored, allowed)
+        exact = np.einsum("rd,d->r", self._vectors.read(found), query)
+        best = np.lexsort((found, -exact))[:k]
+        return Ranking(found[best], exact[best])
+
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Exact scores and rows, best first. As in FAISS, a short list is padded with -1."""
+        """Scores and rows as FAISS gives them, with a short list padded."""
         scores = np.full((len(queries), k), -np.inf, np.float32)
         rows = np.full((len(queries), k), -1)
-        for number, query in enumerate(queries):  # one at a time, so that a result does not depend on its batch
-            found = self._index.search(query[None], k + self._rescored)[1][0]
-            found = found[found >= 0]
-            exact = np.einsum("rd,d->r", self._vectors.read(found), query)
-            best = np.lexsort((found, -exact))[:k]
-            scores[number, : len(best)] = exact[best]
-            rows[number, : len(best)] = found[best]
+        for number, query in enumerate(queries):
+            found = self.nearest(query, k)
+            scores[number, : len(found.rows)] = found.scores
+            rows[number, : len(found.rows)] = found.rows
         return scores, rows
+
+    def _candidates(self, query: np.ndarray, count: int, allowed: np.ndarray | None) -> np.ndarray:
+        """The narrower the filter, the further the search looks, so that it meets as many allowed rows."""
+        import faiss
+
+        index = self._index
+        if allowed is None:
+            return _found(index.search(query[None], count)[1])
+        effort = len(allowed) / max(int(np.count_nonzero(allowed)), 1)
+        if isinstance(index, faiss.IndexIVF):
+            options = faiss.SearchParametersIVF(nprobe=min(index.nlist, round(index.nprobe * effort)))
+        elif isinstance(index, faiss.IndexHNSW):
+            options = faiss.SearchParametersHNSW(efSearch=round(max(index.hnsw.efSearch, count) * effort))
+        else:
+            rows = _found(index.search(query[None], min(index.ntotal, round(2 * count * effort)))[1])
+            return rows[allowed[rows]][:count]
+        return _found(_search_among(index, query, count, allowed, options)[1])
+
+
+def flat_nearest(flat: Any, query: np.ndarray, k: int, allowed: np.ndarray) -> Ranking:
+    import faiss
+
+    scores, rows = _search_among(flat, query, k, allowed, faiss.SearchParameters())
+    return Ranking(rows[rows >= 0], scores[rows >= 0])
+
+
+def _search_among(index: Any, query: np.ndarray, k: int, allowed: np.ndarray, options: Any) -> tuple[Any, Any]:
+    import faiss
+
+    bits = np.packbits(allowed, bitorder="little")
+    selector = faiss.IDSelectorBitmap(bits)  # FAISS holds no reference to either
+    options.sel = selector
+    return index.search(query[None], k, params=options)
+
+
+def _found(rows: np.ndarray) -> np.ndarray:
+    """FAISS pads a short list with -1."""
+    return rows[rows >= 0]
 
 
 def build_approximate(path: Path, factory: str, vectors: ShardReader, queries: np.ndarray, target: float) -> Tuning:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from agentir.errors import AgentIRError
 from agentir.formats.corpus import CorpusSource, read_corpus
 from agentir.formats.filters import parse_filter
 from agentir.formats.passages import join_passages, split_documents
-from agentir.index.ann import FLAT
+from agentir.index.ann import FLAT, flat_nearest
 from agentir.index.catalog import IdRows, KeyTable
 from agentir.index.lexicon import Lexicon
 from agentir.index.memory import MemoryParts
 from agentir.index.metadata import MetadataTable
-from agentir.index.names import Names
+from agentir.index.names import READ_CHARACTERS, Names
+from agentir.index.ranking import Ranking
 from agentir.index.shards import SHARD_DOCUMENTS, text_key
 from agentir.index.stored import StoredParts
 from agentir.index.writing import write_copy, write_index
@@ -32,22 +33,8 @@ from agentir.util.outputs import is_folder_of
 from agentir.util.storage import StrPath
 
 _FILTER_SURPLUS = 4
-
-
-class Ranking(NamedTuple):
-    """Rows of an index and their scores, best first."""
-
-    rows: np.ndarray
-    scores: np.ndarray
-
-    @classmethod
-    def of(cls, rows: np.ndarray, scores: np.ndarray, k: int | None = None) -> "Ranking":
-        best = np.argsort(-scores, kind="stable")[:k]
-        return cls(rows[best], scores[best])
-
-    def without(self, rows: Iterable[int], k: int | None = None) -> "Ranking":
-        kept = np.flatnonzero(~np.isin(self.rows, list(rows)))[:k]
-        return Ranking(self.rows[kept], self.scores[kept])
+_FEW_ROWS = 2_000
+_LIKE_ROWS = 20
 
 
 class Index:
@@ -218,6 +205,10 @@ class Index:
     def names(self) -> Names:
         return Names(self.documents, self.lexicon, KeyTable(self.parts.catalog, "name"))
 
+    def rows_like(self, snippet: str) -> list[int]:
+        """The rows that a snippet may have been taken from."""
+        return self.lexicon.text_match(snippet[:READ_CHARACTERS]).top(_LIKE_ROWS).tolist()
+
     def allowed(self, request: SearchRequest) -> np.ndarray | None:
         """A mask of the rows that the request's filter lets through, or None if it has no filter."""
         conditions = parse_filter(request.filter)
@@ -239,20 +230,30 @@ class Index:
         free = [number for number, allowed in enumerate(masks) if allowed is None]
         found = self._nearest_of_all(queries[free], [min(depths[number], len(self)) for number in free])
         return [
-            next(found) if allowed is None else self._nearest_among(query, depth, np.flatnonzero(allowed))
+            next(found) if allowed is None else self._nearest_allowed(query, depth, allowed)
             for query, depth, allowed in zip(queries, depths, masks, strict=True)
         ]
 
     def _nearest_of_all(self, queries: np.ndarray, depths: Sequence[int]) -> Iterator[Ranking]:
-        """FAISS pads a short list with -1, which is dropped."""
         approximate = self.parts.approximate
         if approximate:  # a deeper search finds other rows, so a result would depend on its batch
-            found = (approximate.search(query[None], depth) for query, depth in zip(queries, depths, strict=True))
-            lists = ((scores[0], rows[0]) for scores, rows in found)
+            yield from map(approximate.nearest, queries, depths)
         else:
-            lists = (pair for pair in zip(*self._flat.search(queries, max(depths)), strict=True))
-        for (scores, rows), depth in zip(lists, depths, strict=True):
-            yield Ranking(rows[rows >= 0][:depth], scores[rows >= 0][:depth])
+            scores, rows = self._flat.search(queries, max(depths))
+            yield from (Ranking(rows[number, :depth], scores[number, :depth]) for number, depth in enumerate(depths))
+
+    def _nearest_allowed(self, query: np.ndarray, depth: int, allowed: np.ndarray) -> Ranking:
+        """FAISS applies a wide filter as it searches. It may miss a narrow one's rows, so those are all scored."""
+        if np.count_nonzero(allowed) > max(_FEW_ROWS, depth):
+            approximate = self.parts.approximate
+            found = (
+                approximate.nearest(query, depth, allowed)
+                if approximate
+                else flat_nearest(self._flat, query, depth, allowed)
+            )
+            if len(found.rows) == depth:
+                return found
+        return self._nearest_among(query, depth, np.flatnonzero(allowed))
 
     def _nearest_in(self, store: Store, query: np.ndarray, depth: int, allowed: np.ndarray | None) -> Ranking:
         """Where too few of the store's best pass a filter, the rows that do pass it are all scored here."""
@@ -264,7 +265,6 @@ class Index:
         return self._nearest_among(query, depth, rows)
 
     def _nearest_among(self, query: np.ndarray, depth: int, rows: np.ndarray) -> Ranking:
-        """Exact, since an approximate search may meet none of the few rows that a filter allows."""
         scores = np.empty(len(rows), dtype=np.float32)
         for start in range(0, len(rows), SHARD_DOCUMENTS):
             block = slice(start, start + SHARD_DOCUMENTS)

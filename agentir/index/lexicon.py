@@ -1,36 +1,55 @@
 """The BM25 side of an index."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from agentir.index.matches import BoundedMatch, FullMatch, Match, Postings
 from agentir.index.terms import Analyzer
+
+_LARGEST_SCORED_IN_FULL = 100_000
 
 
 class Lexicon:
-    def __init__(self, bm25: Any, analyze: Analyzer) -> None:
-        self._bm25 = bm25
+    def __init__(self, bm25: Any, analyze: Analyzer, may_bound: bool = False) -> None:
         self.analyze = analyze
+        self.count: int = bm25.scores["num_docs"]
+        self._bm25 = bm25
+        self._may_bound = may_bound
 
     @classmethod
-    def load(cls, folder: Path, analyze: Analyzer) -> "Lexicon":
+    def load(cls, folder: Path, analyze: Analyzer, may_bound: bool) -> "Lexicon":
         import bm25s
 
         bm25 = bm25s.BM25.load(folder, mmap=True, allow_pickle=False, show_progress=False)
         for name in ("data", "indices", "indptr"):  # still mapped, but a plain array is quicker to slice
             bm25.scores[name] = np.asarray(bm25.scores[name])
-        return cls(bm25, analyze)
+        return cls(bm25, analyze, may_bound)
 
-    def distinct_scores(self, terms: Iterable[str]) -> np.ndarray:
-        """Scores with each term counted once, so that repeating a word gives it no more weight."""
-        return self.scores(dict.fromkeys(terms))
+    def match(self, terms: Iterable[str], allowed: np.ndarray | None = None, excluded: Collection[int] = ()) -> Match:
+        """A repeated term counts each time. Rows that are excluded, or not allowed, score zero."""
+        if not (self._may_bound and self.count > _LARGEST_SCORED_IN_FULL):
+            return FullMatch(self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(list(terms))), allowed, excluded)
+        return BoundedMatch(self.weighted_postings(terms), self.count, allowed, excluded)
 
-    def scores(self, terms: Iterable[str]) -> np.ndarray:
-        """Every document's score. Unknown terms, or none at all, give zeros."""
-        return self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(list(terms)))
+    def text_match(self, text: str) -> Match:
+        """With each term counted once, so that repeating a word gives it no more weight."""
+        return self.match(dict.fromkeys(self.analyze(text)))
+
+    def weighted_postings(self, terms: Iterable[str], weight: Callable[[str], float] = lambda _: 1) -> list[Postings]:
+        listed = ((term, repeats, self.postings(term)) for term, repeats in Counter(terms).items())
+        found = [each._replace(weight=repeats * weight(term)) for term, repeats, each in listed if len(each.rows)]
+        return [each for each in found if each.weight]
+
+    def postings(self, term: str) -> Postings:
+        number = self._bm25.vocab_dict.get(term, 0)  # the first term is empty, and in no document
+        arrays = self._bm25.scores
+        span = slice(*arrays["indptr"][number : number + 2].tolist())
+        return Postings(arrays["indices"][span], arrays["data"][span])
 
     def idf(self, term: str) -> float:
         """Inverse document frequency, and zero for a term that no document has."""
@@ -38,19 +57,8 @@ class Lexicon:
         if number is None:
             return 0.0
         starts = self._bm25.scores["indptr"]
-        total = self._bm25.scores["num_docs"]
-        frequency = int(starts[number + 1] - starts[number])
-        return math.log(1 + (total - frequency + 0.5) / (frequency + 0.5))
+        return inverse_frequency(int(starts[number + 1] - starts[number]), self.count)
 
 
-def scaled_to_top(scores: np.ndarray) -> np.ndarray:
-    """Scores from 0 to 1, where 1 is the best document's."""
-    return scores / (scores.max() or 1)
-
-
-def top_rows(scores: np.ndarray, k: int) -> np.ndarray:
-    """The rows of the `k` best positive scores, best first, with ties in corpus order."""
-    rows = np.flatnonzero(scores > 0)
-    if len(rows) > k:
-        rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
-    return rows[np.argsort(-scores[rows], kind="stable")[:k]]
+def inverse_frequency(frequency: int, total: int) -> float:
+    return math.log(1 + (total - frequency + 0.5) / (frequency + 0.5))

@@ -17,7 +17,7 @@ from agentir.util.progress import progress_bar
 
 
 class MemoryParts:
-    approximate = None
+    approximate: None = None
 
     def __init__(self, documents: Sequence[Document], encoder: TextEncoder, settings: IndexSettings) -> None:
         analyze = Analyzer(settings.bm25.language)

@@ -1,5 +1,6 @@
 """Finds the rows that a filter allows."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from agentir.formats.filters import MOST_FIELDS, meeting, wanted_values
 from agentir.records import Document
 
+_REMEMBERED_FILTERS = 64
+
 
 class MetadataTable:
     """A field's values are listed in one pass over the documents, when a filter first names it."""
@@ -16,11 +19,15 @@ class MetadataTable:
     def __init__(self, documents: Sequence[Document]) -> None:
         self._documents = documents
         self._rows_by_value = lru_cache(MOST_FIELDS)(self._list_values)
+        self._masks = lru_cache(_REMEMBERED_FILTERS)(self._mask)
 
     def allowed(self, conditions: Mapping[str, Any]) -> np.ndarray:
-        """A mask over the rows. A document that lacks a field meets no condition on it."""
+        """A mask over the rows, which must not be changed. A document that lacks a field meets no condition on it."""
+        return self._masks(json.dumps(dict(conditions), default=list))
+
+    def _mask(self, written: str) -> np.ndarray:
         allowed = np.ones(len(self._documents), dtype=bool)
-        for field, condition in conditions.items():
+        for field, condition in json.loads(written).items():
             rows_by_value = self._rows_by_value(field)
             meets = np.zeros_like(allowed)
             for value in meeting(rows_by_value, condition):

@@ -16,16 +16,22 @@ from agentir.settings import Bm25Settings
 _BLOCK = 8192
 
 
-def write_lexicon(folder: Path, documents: Iterable[Document], settings: Bm25Settings) -> None:
+def write_lexicon(folder: Path, documents: Iterable[Document], settings: Bm25Settings) -> float:
+    """Gives the documents' average length in terms."""
     with tempfile.TemporaryFile(dir=folder) as spill:
-        _build(documents, settings, spill).save(folder, show_progress=False)
+        bm25, average_length = _build(documents, settings, spill)
+    bm25.save(folder, show_progress=False)
+    return average_length
 
 
-def build_in_memory(documents: Iterable[Document], settings: Bm25Settings) -> Any:
-    return _build(documents, settings, io.BytesIO())
+def build_in_memory(documents: Iterable[Document], settings: Bm25Settings, average_length: float = 0) -> Any:
+    """Documents that are added to an index are scored with its `average_length`."""
+    return _build(documents, settings, io.BytesIO(), average_length)[0]
 
 
-def _build(documents: Iterable[Document], settings: Bm25Settings, spill: IO[bytes]) -> Any:
+def _build(
+    documents: Iterable[Document], settings: Bm25Settings, spill: IO[bytes], average_length: float = 0
+) -> tuple[Any, float]:
     """The first pass counts terms and spills each block's postings. The second scores them and puts them in place."""
     import bm25s
 
@@ -40,6 +46,7 @@ def _build(documents: Iterable[Document], settings: Bm25Settings, spill: IO[byte
         total_length += int(lengths.sum())
         blocks += 1
 
+    average_length = average_length or max(total_length, 1) / max(count, 1)
     starts = np.append(0, frequencies.cumsum())
     idf = np.log1p((count - frequencies + 0.5) / (frequencies + 0.5))
     scores = np.empty(starts[-1], np.float32)
@@ -48,7 +55,7 @@ def _build(documents: Iterable[Document], settings: Bm25Settings, spill: IO[byte
     spill.seek(0)
     for terms, rows, repeats, lengths in (np.load(spill) for _ in range(blocks)):
         places = next_free[terms] + np.arange(len(terms)) - terms.searchsorted(terms)
-        damping = settings.k1 * (1 - settings.b + settings.b * lengths * count / max(total_length, 1))
+        damping = settings.k1 * (1 - settings.b + settings.b * lengths / average_length)
         scores[places] = idf[terms] * repeats / (repeats + damping)
         indices[places] = rows
         np.add.at(next_free, terms, 1)
@@ -57,7 +64,7 @@ def _build(documents: Iterable[Document], settings: Bm25Settings, spill: IO[byte
     bm25.scores = {"data": scores, "indices": indices, "indptr": starts, "num_docs": count}
     bm25.vocab_dict = vocabulary
     bm25.nonoccurrence_array = None
-    return bm25
+    return bm25, average_length
 
 
 def _blocks(documents: Iterable[Document], analyze: Analyzer, vocabulary: dict[str, int]) -> Iterator[tuple]:

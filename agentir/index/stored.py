@@ -1,5 +1,6 @@
 """An index on disk. Each part is loaded and verified on first use."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from agentir.encoders.card import DocumentEncoding, resolve_model_name
 from agentir.errors import AgentIRError
 from agentir.index import catalog, shards
 from agentir.index.ann import Approximate, Tuning
+from agentir.index.catalog import Arrays
+from agentir.index.edited import EditedApproximate, EditedDocuments, EditedLexicon, RowMap, merged_tables
 from agentir.index.lexicon import Lexicon
+from agentir.index.postings import build_in_memory
 from agentir.index.terms import Analyzer
 from agentir.records import Document
 from agentir.settings import IndexSettings
@@ -32,7 +36,18 @@ class Part(Struct, frozen=True):
         return (folder / self.name).exists() and tree_digest(folder / self.name) == self.checksum
 
 
-class Manifest(Struct, frozen=True, tag_field="format", tag="agentir.index.v2"):
+class Edits(Struct, frozen=True):
+    """The changes since the index was built."""
+
+    deleted: list[int]  # built rows
+    added: Part
+    added_count: int
+    shards: list[str]  # of the added documents
+
+
+class Manifest(Struct, frozen=True, tag_field="format", tag="agentir.index.v3"):
+    """All but `edits` describes the index as it was built."""
+
     count: int
     dimension: int
     encoding: DocumentEncoding
@@ -46,6 +61,8 @@ class Manifest(Struct, frozen=True, tag_field="format", tag="agentir.index.v2"):
     approximate: Part | None = None
     tuning: Tuning | None = None
     analyzer: int = 1  # requests must be split into terms as the documents were
+    average_length: float | None = None  # an index without one is rebuilt at each change, and scored in full
+    edits: Edits | None = None
 
 
 class StoredParts:
@@ -56,7 +73,8 @@ class StoredParts:
             )
         self.path = path
         self.manifest = read_stored(path / MANIFEST_FILE, Manifest)
-        self.count = self.manifest.count
+        edits = self.manifest.edits
+        self.count = self.manifest.count + (edits.added_count - len(edits.deleted) if edits else 0)
         self.dimension = self.manifest.dimension
         self.query_prefix = self.manifest.query_prefix
         self.encoding = replace(self.manifest.encoding, model=resolve_model_name(self.manifest.encoding.model, path))
@@ -71,49 +89,100 @@ class StoredParts:
             identity.append(manifest.tuning)
         if manifest.analyzer > 1:  # without it, live runs on a first-version index still resume
             identity.append([manifest.analyzer, manifest.shards])
-        return identity
+        return [*identity, manifest.edits] if manifest.edits else identity
 
     @cached_property
-    def documents(self) -> LineFile[Document]:
-        offsets = self.catalog["offsets"] if self.manifest.catalog else None
-        documents = LineFile(self._verified(self.manifest.documents), Document, offsets)
-        if len(documents) != self.count:
-            raise self._damaged(MANIFEST_FILE)
-        return documents
+    def documents(self) -> Sequence[Document]:
+        return (
+            EditedDocuments(self.built_documents, self.rows, self.added)
+            if self.manifest.edits
+            else self.built_documents
+        )
 
     @cached_property
-    def catalog(self) -> catalog.Arrays:
-        if self.manifest.catalog:
-            return catalog.load_arrays(self._verified(self.manifest.catalog))
-        return catalog.document_arrays(self.documents, self._analyzer)
+    def catalog(self) -> Arrays:
+        return (
+            merged_tables(self.built_catalog, self.rows, self._added_catalog)
+            if self.manifest.edits
+            else self.built_catalog
+        )
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        return Lexicon.load(self._verified(self.manifest.lexicon), self._analyzer)
+        average_length = self.manifest.average_length
+        built = Lexicon.load(self._verified(self.manifest.lexicon), self._analyzer, may_bound=bool(average_length))
+        if not (self.manifest.edits and average_length):
+            return built
+        added = Lexicon(build_in_memory(self.added, self.settings.bm25, average_length), self._analyzer)
+        return EditedLexicon(built, self.rows, added)
 
     @cached_property
-    def approximate(self) -> Approximate | None:
+    def approximate(self) -> Approximate | EditedApproximate | None:
         import faiss
 
         tuning = self.manifest.tuning
         if not (self.manifest.approximate and tuning):
             return None
         stored = faiss.read_index(str(self._verified(self.manifest.approximate)))
-        if stored.ntotal != self.count:
+        if stored.ntotal != self.manifest.count:
             raise self._damaged(MANIFEST_FILE)
-        return Approximate(stored, self._shards, tuning.parameters, tuning.rescored)
+        built = Approximate(stored, self.built_vectors, tuning.parameters, tuning.rescored)
+        if not self.manifest.edits:
+            return built
+        return EditedApproximate(built, self.rows, self.read_vectors(np.arange(self.rows.kept, self.count)))
 
     def read_vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self._shards.read(rows)
+        if not self.manifest.edits:
+            return self.built_vectors.read(rows)
+        is_built = rows < self.rows.kept
+        vectors = np.empty((len(rows), self.dimension), dtype=np.float32)
+        vectors[is_built] = self.built_vectors.read(self.rows.built_rows[rows[is_built]])
+        vectors[~is_built] = self._added_vectors.read(rows[~is_built] - self.rows.kept)
+        return vectors
+
+    # The index as it was built, and the changes
 
     @cached_property
-    def _shards(self) -> shards.ShardReader:
-        paths = [self.path / name for name in self.manifest.shards]
+    def rows(self) -> RowMap:
+        return RowMap(self.manifest.count, self.manifest.edits.deleted if self.manifest.edits else [])
+
+    @cached_property
+    def built_documents(self) -> LineFile[Document]:
+        offsets = self.built_catalog["offsets"] if self.manifest.catalog else None
+        documents = LineFile(self._verified(self.manifest.documents), Document, offsets)
+        if len(documents) != self.manifest.count:
+            raise self._damaged(MANIFEST_FILE)
+        return documents
+
+    @cached_property
+    def built_catalog(self) -> Arrays:
+        if self.manifest.catalog:
+            return catalog.load_arrays(self._verified(self.manifest.catalog))
+        return catalog.document_arrays(self.built_documents, self._analyzer)
+
+    @cached_property
+    def built_vectors(self) -> shards.ShardReader:
+        return self._reader(self.manifest.shards, self.built_catalog)
+
+    @cached_property
+    def added(self) -> Sequence[Document]:
+        return LineFile(self._verified(self.manifest.edits.added), Document) if self.manifest.edits else []
+
+    @cached_property
+    def _added_catalog(self) -> Arrays:
+        return catalog.document_arrays(self.added, self._analyzer)
+
+    @cached_property
+    def _added_vectors(self) -> shards.ShardReader:
+        return self._reader(self.manifest.edits.shards if self.manifest.edits else [], self._added_catalog)
+
+    def _reader(self, names: Sequence[str], arrays: Arrays) -> shards.ShardReader:
+        paths = [self.path / name for name in names]
         for path in paths:
             if not shards.is_whole(path):
                 raise self._damaged(path.name)
-        places = self.catalog["places"] if self.manifest.catalog else catalog.place_vectors(self.catalog, paths)
-        if places[:, 0].min() < 0 or places[:, 0].max() >= len(paths):
+        places = arrays["places"] if "places" in arrays else catalog.place_vectors(arrays, paths)
+        if len(places) and (places[:, 0].min() < 0 or places[:, 0].max() >= len(paths)):
             raise self._damaged(MANIFEST_FILE)
         return shards.ShardReader(paths, places, self.dimension)
 

@@ -84,11 +84,11 @@ class _Build:
     def write(self, documents: Iterable[Document]) -> Written:
         with claim_folder(self.path, "index"):
             write_lines(self.path / "documents-draft.jsonl", documents)
-            self._part = _keep(self.path / "documents-draft.jsonl")
+            self._part = keep_part(self.path / "documents-draft.jsonl")
             self._documents = LineFile(self.path / self._part.name, Document)
             manifest, new_vectors = self._write_parts()
             write_json(self.path / MANIFEST_FILE, manifest)
-            _remove_unused(self.path, manifest)
+            remove_unused(self.path, manifest)
         return Written(StoredParts(self.path), 0 if self.settings.vectors.file else new_vectors)
 
     @cached_property
@@ -114,7 +114,7 @@ class _Build:
         with atomic_folder(self.path / "catalog-draft") as draft:
             catalog.save_arrays(draft, self._arrays | {"places": places, "offsets": np.array(self._documents.offsets)})
         self._arrays.clear()
-        lexicon = self._lexicon()
+        lexicon, average_length = self._lexicon()
         approximate, tuning = self._approximate(plan.factory, shard_names, shards.ShardReader(paths, places, dimension))
         manifest = Manifest(
             count=count,
@@ -125,13 +125,14 @@ class _Build:
             documents=self._part,
             lexicon=lexicon,
             shards=shard_names,
-            catalog=_keep(self.path / "catalog-draft"),
+            catalog=keep_part(self.path / "catalog-draft"),
             vector_settings=self.settings.vectors.model_dump(
                 include={"kind", "memory_gb", "recall"}, exclude_defaults=True
             ),
             approximate=approximate,
             tuning=tuning,
             analyzer=ANALYZER_VERSION,
+            average_length=average_length,
         )
         return manifest, int(missing.sum())
 
@@ -171,14 +172,14 @@ class _Build:
                 written.append(shards.write_shard(self.path, self.encoding.fingerprint, keys, vectors))
         return written
 
-    def _lexicon(self) -> Part:
+    def _lexicon(self) -> tuple[Part, float | None]:
         name = f"bm25-{value_digest([self._part.checksum, self.settings.bm25.model_dump(), ANALYZER_VERSION])[:16]}"
         lent = self._borrow("lexicon", name)
         if lent:
-            return lent.lexicon
+            return lent.lexicon, lent.average_length
         with atomic_folder(self.path / name) as draft:
-            write_lexicon(draft, self._documents, self.settings.bm25)
-        return Part(name, tree_digest(self.path / name))
+            average_length = write_lexicon(draft, self._documents, self.settings.bm25)
+        return Part(name, tree_digest(self.path / name)), average_length
 
     def _approximate(
         self, factory: str, shard_names: list[str], vectors: shards.ShardReader
@@ -214,7 +215,7 @@ class _Build:
         return None
 
 
-def _keep(draft: Path) -> Part:
+def keep_part(draft: Path) -> Part:
     """Name a finished part by its checksum."""
     checksum = tree_digest(draft)
     part = Part(draft.name.replace("draft", checksum[:16]), checksum)
@@ -224,9 +225,11 @@ def _keep(draft: Path) -> Part:
     return part
 
 
-def _remove_unused(folder: Path, manifest: Manifest) -> None:
+def remove_unused(folder: Path, manifest: Manifest) -> None:
     parts = (manifest.documents, manifest.lexicon, manifest.catalog, manifest.approximate)
     used = {*(part.name for part in parts if part), *manifest.shards}
+    if manifest.edits:
+        used |= {manifest.edits.added.name, *manifest.edits.shards}
     for path in folder.iterdir():
         if _OWN_PART.fullmatch(path.name) and path.name not in used:
             shutil.rmtree(path) if path.is_dir() else path.unlink()

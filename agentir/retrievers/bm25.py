@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from agentir.context import EARLIER_FIELDS, render, template_of
 from agentir.index.index import Index
-from agentir.index.lexicon import scaled_to_top, top_rows
+from agentir.index.matches import Match
 from agentir.records import Hit, SearchRequest
 from agentir.retrievers.checks import check_requests
 from agentir.retrievers.recipe import UNTRAINED
@@ -30,24 +28,21 @@ class BM25:
     def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:
         check_requests(requests, k)
         results = []
-        for scores in map(self.scores, requests):
-            rows = top_rows(scores, k)
-            results.append(self.index.hits(rows, scores[rows]))
+        for match in map(self.match, requests):
+            rows = match.top(k)
+            results.append(self.index.hits(rows, match.of(rows)))
         return results
 
-    def scores(self, request: SearchRequest) -> np.ndarray:
-        """Every document's score, with zero for those that the request excludes or filters out."""
+    def match(self, request: SearchRequest) -> Match:
+        """Documents that the request excludes or filters out score zero."""
         budget = max(self._words, _count_words(request.query[:_QUERY_CHARACTERS]))
         if "question" in self.fields:
             budget += _count_words(request.question[:_QUERY_CHARACTERS])
         rendered = render(request, self._template, budget=budget, count_tokens=_count_words, labels=False)
-        scores = self.index.lexicon.scores(self.index.lexicon.analyze(rendered.text))
-        scores[list(self.index.rows_of(request.exclude))] = 0
-        allowed = self.index.allowed(request)
-        return scores if allowed is None else scores * allowed
-
-    def scaled_scores(self, request: SearchRequest) -> np.ndarray:
-        return scaled_to_top(self.scores(request))
+        index = self.index
+        return index.lexicon.match(
+            index.lexicon.analyze(rendered.text), index.allowed(request), index.rows_of(request.exclude)
+        )
 
 
 def _count_words(text: str) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from agentir.index.index import Ranking
+from agentir.index.ranking import Ranking
 from agentir.protocols import Scorer
 from agentir.records import SearchRequest
 from agentir.retrievers.bm25 import BM25
@@ -87,7 +87,7 @@ def visible(request: SearchRequest, bm25: BM25) -> SearchRequest:
 def gatherers(
     requests: Sequence[SearchRequest], dense: Dense, bm25: BM25, scorers: Mapping[str, Scorer], k: int = 0
 ) -> Iterator[Gatherer]:
-    """The requests are encoded together. Their signals are made one search at a time, since each spans the corpus."""
+    """The requests are encoded together. Their signals are made one search at a time, to bound the memory."""
     vectors = dense.encode(requests)
     neighbours = dense.nearest(requests, vectors, max(k, CANDIDATES_PER_SIDE))
     for request, vector, nearest in zip(requests, vectors, neighbours, strict=True):

@@ -6,7 +6,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from agentir.encoders.base import TextEncoder
-from agentir.index.index import Index, Ranking
+from agentir.index.index import Index
+from agentir.index.ranking import Ranking
 from agentir.records import Hit, SearchRequest
 from agentir.retrievers.checks import check_requests
 from agentir.retrievers.document_side import DocumentSide

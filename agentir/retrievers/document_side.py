@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from agentir.encoders.base import normalized
-from agentir.index.index import Index, Ranking
+from agentir.index.index import Index
+from agentir.index.ranking import Ranking
 from agentir.stores.base import Store
 from agentir.util.progress import log
 from agentir.util.storage import value_digest

@@ -6,7 +6,7 @@ import numpy as np
 
 from agentir.encoders.card import Fusion, FusionWeights
 from agentir.errors import AgentIRError
-from agentir.index.index import Ranking
+from agentir.index.ranking import Ranking
 from agentir.protocols import Scorer
 from agentir.records import Hit, SearchRequest
 from agentir.retrievers.bm25 import BM25

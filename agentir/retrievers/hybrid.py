@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentir.errors import AgentIRError
-from agentir.index.index import Index, Ranking
-from agentir.index.lexicon import top_rows
+from agentir.index.index import Index
+from agentir.index.ranking import Ranking
 from agentir.records import Hit, SearchRequest
 from agentir.retrievers.bm25 import BM25
 from agentir.retrievers.checks import check_requests
@@ -38,8 +38,8 @@ class Hybrid:
         neighbours = self.dense.nearest(requests, vectors, depth)
         results = []
         for request, vector, nearest in zip(requests, vectors, neighbours, strict=True):
-            lexical = self.bm25.scaled_scores(request)
-            rows = np.union1d(nearest.rows, top_rows(lexical, depth))
-            ranking = Ranking.of(rows, self.dense.cosines(rows, vector) + self.bm25_weight * lexical[rows])
+            lexical = self.bm25.match(request)
+            rows = np.union1d(nearest.rows, lexical.top(depth))
+            ranking = Ranking.of(rows, self.dense.cosines(rows, vector) + self.bm25_weight * lexical.scaled(rows))
             results.append(self.index.hits(*ranking.without(self.index.rows_of(request.exclude), k)))
         return results

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from agentir.context import FULL_CONTEXT
 from agentir.encoders.base import TextEncoder, normalized
-from agentir.index.index import Index, Ranking
+from agentir.index.index import Index
+from agentir.index.ranking import Ranking
 from agentir.records import SearchRequest
 from agentir.settings import Context
 

@@ -30,7 +30,7 @@ class Remote:
         self._index = index
         self._settings = settings
         self._threads = threads
-        self._matcher = HitMatcher(index.documents if index else [])
+        self._matcher = HitMatcher(index.documents, index.rows_like) if index else HitMatcher([])
         self._key = read_key(settings.remote_key_env, required=True) if settings.remote_key_env else ""
 
     def search(self, requests: Sequence[SearchRequest], *, k: int = 5) -> list[list[Hit]]:

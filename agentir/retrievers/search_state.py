@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agentir.index.lexicon import top_rows
+from agentir.index.matches import Match
 from agentir.index.names import READ_CHARACTERS
 from agentir.records import SearchRequest
 from agentir.retrievers.bm25 import BM25
@@ -25,8 +25,10 @@ class Signal(NamedTuple):
     candidates: Iterable[int] = ()
 
     @classmethod
-    def over_corpus(cls, scores: np.ndarray, candidates: int = SIGNAL_CANDIDATES) -> "Signal":
-        return cls(scores.__getitem__, top_rows(scores, candidates).tolist())
+    def lexical(cls, match: Match, scale: float | None = None, candidates: int = SIGNAL_CANDIDATES) -> "Signal":
+        """By default the best document scores 1."""
+        best_rows = match.top(candidates).tolist() if scale != 0 else []
+        return cls(match.scaled if scale is None else lambda rows: scale * match.of(rows), best_rows)
 
     @classmethod
     def of_few(cls, scores: Mapping[int, float]) -> "Signal":
@@ -48,6 +50,7 @@ class SearchState:
         self.neighbours = neighbours
         self.allowed = self.index.allowed(request)
         self.leaders: dict[int, float] = {}  # each with its share, best first
+        self._read = np.empty(0), np.empty(0)
         analyze = self.index.lexicon.analyze
         self.query_terms = analyze(request.query[:READ_CHARACTERS])
         self.question_terms = analyze(request.question[:READ_CHARACTERS])
@@ -59,17 +62,28 @@ class SearchState:
         return self.question_terms or [*self.reasoning_terms[-_REASONING_TERMS_FOR_A_QUESTION:], *self.query_terms]
 
     @cached_property
-    def goal_scores(self) -> np.ndarray:
+    def goal_match(self) -> Match:
         return self.lexical(self.goal_terms)
 
     @property
     def leader(self) -> int:
         return next(iter(self.leaders))
 
-    def lexical(self, terms: Sequence[str]) -> np.ndarray:
-        """Every document's BM25 score for these terms."""
-        scores = self.index.lexicon.distinct_scores(terms)
-        return scores if self.allowed is None else scores * self.allowed
+    def lexical(self, terms: Sequence[str]) -> Match:
+        """Each term counts once."""
+        return self.index.lexicon.match(dict.fromkeys(terms), self.allowed)
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        """The index's own. Each signal asks for the same rows, which a large index reads from disk."""
+        if self._read[0] is not rows:
+            self._read = rows, self.index.vectors(rows)
+        return self._read[1]
+
+    def cosines(self, rows: np.ndarray) -> np.ndarray:
+        """With the request's vector, and with the documents' offsets."""
+        side = self.dense.side
+        vectors = side.with_offsets(rows, self.vectors(rows).copy()) if side else self.vectors(rows)
+        return np.einsum("rd,d->r", vectors, self.vector)
 
     def part(self, name: str) -> np.ndarray:
         return part_vectors(self.dense.encoder, [self.request], name)[0]

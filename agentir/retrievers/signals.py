@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from agentir.index.index import Ranking
-from agentir.index.lexicon import scaled_to_top, top_rows
+from agentir.index.matches import top_rows
+from agentir.index.ranking import Ranking
 from agentir.retrievers.document_side import DocumentSide
 from agentir.retrievers.mix import QUESTION_ALONE, STEP, softmax_shares
 from agentir.retrievers.search_state import SIGNAL_CANDIDATES, SearchState, Signal
@@ -16,23 +16,23 @@ _COUNT_SCALE = 0.3  # brings a count's logarithm near the other signals' range
 
 
 def dense(search: SearchState) -> Signal:
-    return Signal(lambda rows: search.dense.cosines(rows, search.vector), search.neighbours.tolist())
+    return Signal(search.cosines, search.neighbours.tolist())
 
 
 def bm25(search: SearchState) -> Signal:
-    return Signal.over_corpus(search.bm25.scaled_scores(search.request), len(search.neighbours))
+    return Signal.lexical(search.bm25.match(search.request), candidates=len(search.neighbours))
 
 
 def bm25_query(search: SearchState) -> Signal:
-    return Signal.over_corpus(scaled_to_top(search.lexical(search.query_terms)))
+    return Signal.lexical(search.lexical(search.query_terms))
 
 
 def bm25_step(search: SearchState) -> Signal:
-    return Signal.over_corpus(scaled_to_top(search.lexical([*search.reasoning_terms, *search.query_terms])))
+    return Signal.lexical(search.lexical([*search.reasoning_terms, *search.query_terms]))
 
 
 def bm25_question(search: SearchState) -> Signal:
-    return Signal.over_corpus(scaled_to_top(search.goal_scores))
+    return Signal.lexical(search.goal_match)
 
 
 def named_query(search: SearchState) -> Signal:
@@ -51,7 +51,7 @@ def named_by_shown(search: SearchState) -> Signal:
     """What the documents shown so far point to, and most of all those that match the question."""
     shown = search.index.rows_of(search.request.seen_ids)
     rows = search.only_allowed(np.array(sorted(shown), dtype=np.int64))
-    relevance = Ranking.of(rows, scaled_to_top(search.goal_scores)[rows])
+    relevance = Ranking.of(rows, search.goal_match.scaled(rows))
     pointed = search.index.names.pointed_to_by(softmax_shares(relevance, _SHOWN_TEMPERATURE))
     return Signal.of_few({row: share for row, share in pointed.items() if row not in shown})
 
@@ -76,7 +76,7 @@ def cosine_question(search: SearchState) -> Signal:
 def offset(search: SearchState) -> Signal:
     """How much of `dense` is owed to the offset."""
     plain = _plain_cosine(search, search.vector)
-    return Signal(lambda rows: search.dense.cosines(rows, search.vector) - plain.scores(rows))
+    return Signal(lambda rows: search.cosines(rows) - plain.scores(rows))
 
 
 def times_needed(search: SearchState) -> Signal:
@@ -101,18 +101,19 @@ def named_by_leaders(search: SearchState) -> Signal:
 
 def mentions_leader(search: SearchState) -> Signal:
     name = search.index.names.of(search.leader)
-    return Signal.over_corpus(search.leaders[search.leader] * name.rarity * scaled_to_top(search.lexical(name.terms)))
+    match = search.lexical(name.terms)
+    return Signal.lexical(match, search.leaders[search.leader] * name.rarity / match.best)
 
 
 def bm25_unanswered(search: SearchState) -> Signal:
     """BM25 of the question's words that the leader lacks."""
     answered = set(_leader_terms(search))
     unanswered = [term for term in search.goal_terms if term not in answered]
-    return Signal.over_corpus(search.lexical(unanswered) / (search.goal_scores.max() or 1))
+    return Signal.lexical(search.lexical(unanswered), 1 / search.goal_match.best)
 
 
 def bm25_leader(search: SearchState) -> Signal:
-    return Signal.over_corpus(scaled_to_top(search.lexical(_leader_terms(search))))
+    return Signal.lexical(search.lexical(_leader_terms(search)))
 
 
 def _leader_terms(search: SearchState) -> list[str]:
@@ -121,7 +122,7 @@ def _leader_terms(search: SearchState) -> list[str]:
 
 
 def _plain_cosine(search: SearchState, vector: np.ndarray) -> Signal:
-    return Signal(lambda rows: np.einsum("rd,d->r", search.index.vectors(rows), vector))
+    return Signal(lambda rows: np.einsum("rd,d->r", search.vectors(rows), vector))
 
 
 def _remembered(search: SearchState, recall: Callable[[DocumentSide], np.ndarray]) -> Signal:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from agentir.index.index import Index, Ranking
-from agentir.index.lexicon import scaled_to_top, top_rows
+from agentir.index.index import Index
+from agentir.index.ranking import Ranking
 from agentir.records import Document, Episode, SearchRequest
 from agentir.retrievers.mix import STEP, part_vectors
 
@@ -65,15 +65,19 @@ class HindsightPools:
         vectors = part_vectors(index.encoder, requests, "query") + part_vectors(index.encoder, requests, STEP)
         neighbours = index.nearest(vectors, [_DEPTH] * len(requests)) if requests else []
         for request, vector, nearest in zip(requests, vectors, neighbours, strict=True):
-            lexical = self._bm25(request.query) + self._bm25(f"{request.reasoning} {request.query}")
-            rows = np.union1d(nearest.rows, top_rows(lexical, _DEPTH))
-            ranking = Ranking.of(rows, index.vectors(rows) @ vector + _BM25_WEIGHT * lexical[rows], _DEPTH)
+            matches = [
+                index.lexicon.text_match(text) for text in (request.query, f"{request.reasoning} {request.query}")
+            ]
+            rows = np.unique(np.concatenate([nearest.rows, *(match.top(_DEPTH) for match in matches)]))
+            lexical = sum(match.scaled(rows) for match in matches)
+            ranking = Ranking.of(rows, index.vectors(rows) @ vector + _BM25_WEIGHT * lexical, _DEPTH)
             votes |= _by_rank(ranking.rows.tolist(), shown)
         return Votes({row: 2 * vote for row, vote in votes.items()})
 
     def _found_by_its_words(self, text: str) -> Votes:
-        scores = self._bm25(text)
-        return Votes({row: scores[row] for row in top_rows(scores, _DEPTH).tolist()})
+        match = self._index.lexicon.text_match(text)
+        rows = match.top(_DEPTH)
+        return Votes(dict(zip(rows.tolist(), match.of(rows).tolist(), strict=True)))
 
     def _shown_to_like_episodes(self, number: int) -> Votes:
         own = self._shown[number]
@@ -88,9 +92,6 @@ class HindsightPools:
         for nearest in self._index.nearest(self._index.vectors(shown), [_DEPTH] * len(shown)) if shown else []:
             votes.update(_by_rank(nearest.rows.tolist(), (), _NEIGHBOUR_OFFSET))
         return votes
-
-    def _bm25(self, text: str) -> np.ndarray:
-        return scaled_to_top(self._index.lexicon.distinct_scores(self._index.lexicon.analyze(text)))
 
 
 def _by_rank(rows: Iterable[int], shown: Sequence[int], offset: int = _RANK_OFFSET) -> Votes:

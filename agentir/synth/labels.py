@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
-from agentir.index.lexicon import top_rows
+from agentir.index.matches import top_rows
 from agentir.index.shards import text_key
 from agentir.protocols import Oracle
 from agentir.records import Document, Episode, Example, Hit, Label, Pool, SearchRequest
@@ -23,6 +25,7 @@ from agentir.util.progress import progress_bar
 Scored = list[tuple[Document, float]]
 
 _BATCH = 256
+_NEAR_STEPS = 10
 _STEP_SHARE = 0.1
 _USED_LEAD = 10.0  # enough that the softmax leaves the other candidates nothing
 _MIN_WEIGHT = 0.02  # a positive that the oracle all but rules out is no positive
@@ -62,10 +65,10 @@ def label_steps(episodes: Sequence[Episode], retriever: Dense, oracle: Oracle, s
             queries = [SearchRequest(episode.trajectory.steps[step].query) for episode, step in batch]
             results = retriever.search(queries, k=settings.pool)
             pools = [make_pool(*step, hits, index, settings.pool) for step, hits in zip(batch, results, strict=True)]
-            for pool, scores in zip(pools, oracle_scores(oracle, pools), strict=True):
+            for (episode, _), pool, scores in zip(batch, pools, oracle_scores(oracle, pools), strict=True):
                 label = make_label(pool, scores, oracle_name(oracle), settings) if scores else None
                 if label:
-                    examples.append(label.example(pool.episode.trajectory, tuple(pool.episode.evidence)))
+                    examples.append(label.example(episode.trajectory, tuple(episode.evidence)))
                 else:
                     skipped["no_negatives" if scores else "no_ranking"] += 1
             bar.update(len(batch))
@@ -113,6 +116,8 @@ def _skip_reason(episode: Episode, query: str, settings: SynthSettings) -> str |
 def make_pool(episode: Episode, step: int, hits: Sequence[Hit], index: Index, size: int) -> Pool:
     """The evidence first, then the query's own hits, cut back to `size`."""
     query = episode.trajectory.steps[step].query
+    if episode.source == "log" and len(episode.evidence) > size:
+        episode = replace(episode, evidence=_near_evidence(episode, step, hits))
     evidence = [_best_passage(index, source, f"{query} {episode.question.text}") for source in episode.evidence]
     rejected = rejected_sources(episode.trajectory, index)  # so that no oracle can pick one
     others = (index.row(hit.id) for hit in hits if hit.id and hit.source_id not in rejected)
@@ -120,11 +125,18 @@ def make_pool(episode: Episode, step: int, hits: Sequence[Hit], index: Index, si
     return Pool(episode, step, tuple(index.documents[row] for row in rows[: max(size, len(evidence) + 1)]))
 
 
+def _near_evidence(episode: Episode, step: int, hits: Sequence[Hit]) -> dict[str, float]:
+    """A very long episode needs too much for one search to aim at. It aims at what it and the next few come upon."""
+    coming = (hit for each in episode.trajectory.steps[step : step + _NEAR_STEPS] for hit in (*each.hits, *each.opened))
+    near = [str(hit.source_id) for hit in (*coming, *hits) if hit.source_id in episode.evidence]
+    return {key: episode.evidence[key] for key in near or islice(episode.evidence, _NEAR_STEPS)}
+
+
 def _best_passage(index: Index, source_id: str, text: str) -> int:
     rows = index.source_rows[source_id]
     if len(rows) == 1:
         return rows[0]
-    best = top_rows(index.lexicon.scores(index.lexicon.analyze(text))[rows], 1)
+    best = top_rows(index.lexicon.match(index.lexicon.analyze(text)).of(np.array(rows)), 1)
     return rows[best[0] if len(best) else 0]
 
 

@@ -37,8 +37,8 @@ class LocalOracle:
         requests = [pool.request for pool in pools]
         results: list[list[float] | None] = []
         for pool, request, vector in zip(pools, requests, self._dense.encode(requests), strict=True):
-            rows = [index.row(document.id) for document in pool.candidates]
-            match = index.vectors(rows) @ vector + BM25_WEIGHT * self._bm25.scaled_scores(request)[rows]
+            rows = np.array([index.row(document.id) for document in pool.candidates])
+            match = index.vectors(rows) @ vector + BM25_WEIGHT * self._bm25.match(request).scaled(rows)
             results.append(_evidence_first(pool, match / _TEMPERATURE))
         return results
 

@@ -2,18 +2,21 @@
 
 import math
 import re
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from agentir.formats.shingles import shingles
 from agentir.index.index import Index
-from agentir.index.lexicon import scaled_to_top, top_rows
-from agentir.records import Document, Episode
-from agentir.util.text import normalize
+from agentir.index.matches import top_rows
+from agentir.records import Document, Episode, Step
+from agentir.util.text import normalize, words
 
 _CANDIDATES_PER_TEXT = 5
 _QUOTED_RUNS = 8
+_NEAR_SEARCHES = 50
 
 
 class Signals(NamedTuple):
@@ -36,7 +39,7 @@ class Signals(NamedTuple):
 def read_signals(episode: Episode, index: Index) -> dict[int, Signals]:
     """Signals by row, for what the log shows and for what BM25 finds from the episode's own words."""
     reading = _Reading(episode, index)
-    rows = sorted(reading.candidates())
+    rows = reading.rows
     picked_up = np.array([reading.picked_up(row) for row in rows])
     scaled = picked_up / max(picked_up.max(initial=0), reading.rare_idf)
     return {row: reading.signals(row, float(share)) for row, share in zip(rows, scaled, strict=True)}
@@ -71,25 +74,39 @@ class _Reading:
             for term in index.lexicon.analyze(text):
                 self._first_written.setdefault(term, position)
         self._question = f" {normalize(question)} "
-        self._writing = f" {normalize(' '.join(writing))} "
-        self._runs = np.setdiff1d(shingles(" ".join(writing[1:])), shingles(question))
+        self._writing = words(" ".join(writing))
+        self._phrases = cache(self._phrases_of)
+        self._runs = set(np.setdiff1d(shingles(" ".join(writing[1:])), shingles(question)).tolist())
         self._conclusion = trajectory.conclusion
-        self._by_question = self._bm25(" ".join([question, *answers]))
-        self._by_conclusion = self._bm25(f"{question} {trajectory.conclusion}")
-        self._by_query = np.zeros_like(self._by_question)
-        self._query_rows: set[int] = set()
-        self._best_hits: set[int] = set()
-        for step in steps:
-            if step.is_search:
-                scores = self._bm25(step.query)
-                self._by_query = np.maximum(self._by_query, scores)
-                self._query_rows.update(top_rows(scores, _CANDIDATES_PER_TEXT).tolist())
-                logged = [index.row(hit.id) for hit in step.hits if hit.id]
-                self._best_hits.update(logged[position] for position in top_rows(scores[logged], 1))
+        self._by_question = index.lexicon.text_match(" ".join([question, *answers]))
+        self._by_conclusion = index.lexicon.text_match(f"{question} {trajectory.conclusion}")
+        self.rows = self._read_searches([step for step in steps if step.is_search])
 
-    def candidates(self) -> set[int]:
-        found = (top_rows(scores, _CANDIDATES_PER_TEXT).tolist() for scores in (self._by_question, self._by_conclusion))
-        return self._query_rows.union(self._ranks, *found)
+    def _read_searches(self, searches: Sequence[Step]) -> list[int]:
+        """Gives the candidates. Each query is scored on those that the searches near it bring."""
+        index = self._index
+        rows = set(self._ranks).union(
+            *(each.top(_CANDIDATES_PER_TEXT).tolist() for each in (self._by_question, self._by_conclusion))
+        )
+        general = rows if len(searches) <= _NEAR_SEARCHES else rows - self._ranks.keys()
+        self._by_query: dict[int, float] = {}
+        self._best_hits: set[int] = set()
+        for start in range(0, len(searches), _NEAR_SEARCHES):
+            near = searches[start : start + _NEAR_SEARCHES]
+            matches = [index.lexicon.text_match(step.query) for step in near]
+            logged = [np.array([index.row(hit.id) for hit in step.hits if hit.id], dtype=np.int64) for step in near]
+            found = np.concatenate([*logged, *(match.top(_CANDIDATES_PER_TEXT) for match in matches)])
+            scored = np.array(sorted(general.union(found.tolist())), dtype=np.int64)
+            best = np.max([match.scaled(scored) for match in matches], axis=0)
+            for row, score in zip(scored.tolist(), best.tolist(), strict=True):
+                self._by_query[row] = max(score, self._by_query.get(row, 0))
+            for match, own in zip(matches, logged, strict=True):
+                self._best_hits.update(own[top_rows(match.of(own), 1)].tolist())
+        return sorted(rows | self._by_query.keys())
+
+    def _phrases_of(self, length: int) -> set[str]:
+        starts = range(len(self._writing) - length + 1)
+        return {f" {' '.join(self._writing[start : start + length])} " for start in starts}
 
     def picked_up(self, row: int) -> float:
         """A document that the log does not show may have come back at any step, so it counts from the first."""
@@ -109,14 +126,14 @@ class _Reading:
             shown=1 / self._ranks[row] if row in self._ranks else 0,
             opened=row in self._opened,
             cited=row in self._ranks and self._is_cited(document),
-            quoted=min(len(np.intersect1d(self._runs, shingles(document.text))) / _QUOTED_RUNS, 1),
+            quoted=min(len(self._runs.intersection(shingles(document.text).tolist())) / _QUOTED_RUNS, 1),
             picked_up=picked_up,
             holds_answer=any(answer in content for answer in self._answers),
             named_in_question=rarity * (phrase in self._question),
-            named_by_agent=rarity * (phrase in self._writing or phrase in self._answers),
-            matches_question=float(self._by_question[row]),
-            matches_query=float(self._by_query[row]),
-            matches_conclusion=float(self._by_conclusion[row]),
+            named_by_agent=rarity * (phrase in self._phrases(len(phrase.split())) or phrase in self._answers),
+            matches_question=float(self._by_question.scaled(np.array([row]))[0]),
+            matches_query=self._by_query.get(row, 0.0),
+            matches_conclusion=float(self._by_conclusion.scaled(np.array([row]))[0]),
             best_of_a_search=row in self._best_hits,
         )
 
@@ -133,6 +150,3 @@ class _Reading:
             for key in (document.id, document.source_id)
             if key in self._conclusion
         )
-
-    def _bm25(self, text: str) -> np.ndarray:
-        return scaled_to_top(self._index.lexicon.distinct_scores(self._index.lexicon.analyze(text)))
