@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: install run test test-gpu bench bench-recall lint format
+.PHONY: install run test test-gpu gpu-check bench bench-recall lint format
 
 install: .venv/.installed
 
@@ -27,6 +27,10 @@ test: lint
 test-gpu: install
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'There is no CUDA GPU.'"
 	$(BIN)/pytest tests/test_gpu.py
+
+# Both sides run a random model of Qwen3-Embedding-0.6B's shape, so nothing is downloaded.
+gpu-check: test-gpu
+	$(BIN)/python benchmarks/speed.py --small encode train
 
 # On a CPU this needs AGENTIR_DATA. Given RUN, a run of configs/hotpot.yaml, it adds the comparison that takes hours.
 bench: install

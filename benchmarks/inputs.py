@@ -18,6 +18,7 @@ from agentir.records import Document, Episode, Example, SearchRequest, Step, Tra
 from agentir.util.linefile import write_lines
 
 _WORDS = [f"w{number}" for number in range(5000)]
+_QWEN3_SHAPES = {"4B": (2560, 9728, 36, 32, 8), "0.6B": (1024, 3072, 28, 16, 8), "tiny": (32, 64, 2, 2, 1)}
 
 
 def data_folder() -> Path:
@@ -98,15 +99,16 @@ def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tup
     return corpus, path
 
 
-def write_random_qwen3(folder: Path, full_size: bool = True) -> str:
-    """Random weights in the shape of Qwen3-Embedding-4B, and a tokenizer that makes one token of each word."""
+def write_random_qwen3(folder: Path, size: str) -> str:
+    """Random weights in the shape of a Qwen3-Embedding, and a tokenizer that makes one token of each word."""
     import torch
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import AutoModel, PreTrainedTokenizerFast, Qwen3Config
 
-    width, inner, layers, heads, shared_heads = (2560, 9728, 36, 32, 8) if full_size else (32, 64, 2, 2, 1)
+    width, inner, layers, heads, shared_heads = _QWEN3_SHAPES[size]
+    full_size = size != "tiny"
     config = Qwen3Config(
         vocab_size=151_665 if full_size else len(_WORDS) + 2,
         hidden_size=width,

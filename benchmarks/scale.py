@@ -23,6 +23,7 @@ import agentir
 from agentir import Index
 from agentir.index import lexicon
 from agentir.index.stored import StoredParts
+from agentir.report.figures import interval
 from agentir.util.linefile import write_lines
 from agentir.util.text import percent
 
@@ -81,9 +82,8 @@ def exact(work: Path) -> None:
     lexicon._LARGEST_SCORED_IN_FULL = LARGE
     StoredParts.approximate = None  # type: ignore[assignment]
     in_full = step_recalls(opened(work, LARGE), episodes)
-    print(
-        f"Step recall {percent(default.step_recall)}, and {percent(in_full.step_recall)} exact: {default.gain_over(in_full)}"
-    )
+    bounds = interval(default.gain_over(in_full)["step_gain_interval"], signed=True)
+    print(f"Step recall {percent(default.step_recall)}, against {percent(in_full.step_recall)} exact ({bounds})")
 
 
 def seconds_of(work: Callable[[], object]) -> float:

@@ -86,7 +86,7 @@ def start(stack: ExitStack, command: list[str]) -> tuple[int, psutil.Process]:
     stack.callback(process.terminate)
     while process.poll() is None:
         try:
-            client(port, [b'{"query": "ready"}'])
+            socket.create_connection(("127.0.0.1", port)).close()
             return port, psutil.Process(process.pid)
         except OSError:
             time.sleep(0.2)

@@ -1,9 +1,9 @@
 """Encoding, indexing and training beside sentence-transformers. `make bench` runs it.
 
-    python benchmarks/speed.py [encode] [index] [train] [memory]
+    python benchmarks/speed.py [--small] [encode] [index] [train] [memory]
 
 A CPU runs MiniLM on HotpotQA passages. A GPU runs a random model of Qwen3-Embedding-4B's shape on generated text,
-in bf16 and with LoRA on both sides, and downloads nothing.
+in bf16 and with LoRA on both sides, and downloads nothing. With --small it has the shape of the 0.6B model.
 """
 
 import sys
@@ -184,7 +184,8 @@ def memory(model: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     jobs = {job.__name__: job for job in (encode, index, train, memory)}
+    size = "0.6B" if "--small" in sys.argv else "4B"
     with tempfile.TemporaryDirectory() as temporary:
-        chosen = write_random_qwen3(Path(temporary, "model")) if ON_GPU else DEFAULT_MODEL
-        for name in sys.argv[1:] or jobs:
+        chosen = write_random_qwen3(Path(temporary, "model"), size) if ON_GPU else DEFAULT_MODEL
+        for name in [word for word in sys.argv[1:] if word != "--small"] or jobs:
             jobs[name](chosen, Path(tempfile.mkdtemp(dir=temporary)))

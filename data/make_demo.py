@@ -1,177 +1,157 @@
-"""Generates the demo's corpus, questions and logs. Every name and fact is made up, and the logs come from templates.
+"""Generates the demo: a ferry company's help desk. Every name and fact is made up, and the logs come from templates.
 
 Usage: python data/make_demo.py agentir/demo
 """
 
 import json
 import random
+import re
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
-COASTS = 40
-STARTS = "Al Bren Cor Dun El Far Gal Hal Ith Jor Kel Lor Mar Nor Os Pel Quin Ros Sel Tor Ul Var Wen Yar"
-ENDS = "bury dale fell ford haven holm mere moor ness stead thorpe wick"
-GOODS = ["salt", "slate", "wool", "timber", "herring", "copper", "barley", "glass"]
-
-# One document of each kind per coast. Each names another, which makes the second hop.
-DOCUMENTS = {
-    "ship": (
-        "{ship} (ship)",
-        "The {ship} is a cargo steamer launched in {launched}. She was built by {yard} Shipworks.",
-    ),
-    "yard": (
-        "{yard} Shipworks",
-        "{yard} Shipworks is a shipyard founded in {founded}. Its slipways are in the town of {town}.",
-    ),
-    "town": (
-        "{town}",
-        "{town} is a port town of {population} people that trades in {goods}. It lies on the River {river}.",
-    ),
-    "river": ("River {river}", "The River {river} is {length} km long. Its mouth is marked by the {light} Lighthouse."),
-    "light": (
-        "{light} Lighthouse",
-        "The {light} Lighthouse is a tower {height} metres tall. It was first lit after the {ship} ran aground.",
-    ),
-}
+CASES = 128
+ISLANDS = [
+    "Alholm",
+    "Brenwick",
+    "Cordale",
+    "Dunmere",
+    "Elness",
+    "Farhaven",
+    "Galmoor",
+    "Ithfell",
+    "Kelstead",
+    "Norbury",
+]
+DAYS = ["Monday", "Friday", "Saturday", "Sunday"]
+HITS = 3
 
 
-class Kind(NamedTuple):
-    """A two-hop question. `vague` is a second query that makes sense only with its reasoning."""
+class Topic(NamedTuple):
+    """A case needs its island's page and, by its fare, a staff rule that no customer knows to ask for."""
 
-    first: str
-    second: str
-    question: str
-    answer: str
-    link: str
-    vague: str
+    name: str
+    page: str
+    rules: dict[str, str]
+    asked: list[str]  # each with the few words that the agent searches for, after a bar
 
 
-KINDS = [
-    Kind(
-        "ship",
-        "yard",
-        "When was the yard that built the {ship} founded?",
-        "founded",
-        "who built it",
-        "year the shipyard was founded",
+TOPICS = [
+    Topic(
+        "animals",
+        "Animals travel in the kennels on deck {n} of the {island} boat.",
+        {"Saver": "Quote the cleaning levy before any living cargo is added.", "Flex": "Ask for a vet's letter."},
+        ["Can my dog come along?|dog on board", "I am moving house with two cats.|cats", "Is a puppy allowed?|puppy"],
     ),
-    Kind(
-        "yard",
-        "town",
-        "How many people live in the town of {yard} Shipworks?",
-        "population",
-        "which town it is in",
-        "population of the town",
+    Topic(
+        "cycles",
+        "The {island} boat has {n} racks for cycles beside the ramp.",
+        {"Saver": "Racks are not held. Offer the waiting list.", "Flex": "Batteries are declared on form D4."},
+        ["May I bring my bike?|bike", "We ride a tandem.|tandem space", "What about my e-scooter?|scooter allowed"],
     ),
-    Kind(
-        "town",
-        "river",
-        "How long is the river that {town} lies on?",
-        "length",
-        "which river it lies on",
-        "length of the river",
+    Topic(
+        "refunds",
+        "Refunds for {island} sailings are paid by the harbour office within {n} days.",
+        {"Saver": "Issue a voucher, never cash.", "Flex": "Return the whole sum to the original card."},
+        ["I want my money back.|money back", "I am ill and cannot go.|cannot travel", "Please cancel it.|cancel trip"],
     ),
-    Kind(
-        "river",
-        "light",
-        "How tall is the lighthouse at the mouth of the {river}?",
-        "height",
-        "which lighthouse marks it",
-        "height of the lighthouse",
+    Topic(
+        "assistance",
+        "Passengers who need assistance board the {island} boat at gate {n}.",
+        {"Saver": "Add one companion at no charge.", "Flex": "Tell the purser a day ahead, and hold a lower cabin."},
+        ["My father uses a wheelchair.|wheelchair", "I cannot manage stairs.|stairs lift", "I am blind.|blind help"],
+    ),
+    Topic(
+        "disruption",
+        "The {island} boat stays in port when the wind passes force {n}.",
+        {"Saver": "Move the party to the next departure with room.", "Flex": "Offer a hotel night and meals."},
+        ["A storm is forecast.|storm", "The boat never left.|boat did not leave", "Will fog delay us?|fog delay"],
+    ),
+    Topic(
+        "vehicles",
+        "The vehicle deck of the {island} boat takes anything under {n} metres.",
+        {"Saver": "Charge by length, and round up.", "Flex": "Gas bottles are sealed at the quay."},
+        ["We have a camper van.|camper van", "Can I tow a trailer?|trailer", "I am taking the car.|car price"],
+    ),
+    Topic(
+        "baggage",
+        "Baggage for {island} is handed in at desk {n}.",
+        {"Saver": "Weigh each item beyond the first.", "Flex": "Book a porter, and insure to the stated value."},
+        ["I have three suitcases.|suitcases", "Can I take a cello?|cello", "We carry surfboards.|surfboard"],
+    ),
+    Topic(
+        "children",
+        "Children under {n} need an adult with them on the {island} boat.",
+        {"Saver": "Infants must still be put on the manifest.", "Flex": "Take a guardian's signature on form M2."},
+        ["My son is going alone.|son alone", "We have a baby.|baby ticket", "It is a school outing.|school group"],
     ),
 ]
-OPENINGS = {
-    "terse": ["Two steps here. Not {guess}, I think.", "I do not know this offhand, unless it is {guess}."],
-    "wordy": [
-        "Let me think about this step by step. At first I thought of {guess} or {other}, but those were guesses.",
-        "This needs more than one search. It might be {guess} or {other}, though nothing supports either.",
-    ],
+REASONING = {
+    "terse": "A {fare} booking to {island}. I will look this up.",
+    "wordy": "Let me think. The customer sails to {island} on a {fare} fare, so I should check what applies there.",
 }
 
 
-def make_coasts(rng: random.Random) -> list[Json]:
-    names = [start + end for start in STARTS.split() for end in ENDS.split()]
-    rng.shuffle(names)
-    ranges = {
-        "launched": (1880, 1930),
-        "founded": (1790, 1870),
-        "population": (2000, 60000),
-        "length": (20, 400),
-        "height": (12, 60),
-    }
-    return [
-        {kind: names.pop() for kind in DOCUMENTS}
-        | {fact: rng.randint(*bounds) for fact, bounds in ranges.items()}
-        | {"goods": rng.choice(GOODS)}
-        for _ in range(COASTS)
-    ]
+def make_corpus(chance: random.Random) -> list[Json]:
+    """The forum's posts use the customers' own words, and answer nothing."""
+    documents = []
+    for number, topic in enumerate(TOPICS, 1):
+        for island in ISLANDS:
+            text = topic.page.format(island=island, n=chance.randint(5, 9))
+            documents.append((f"{topic.name}-{island.lower()}", f"{island}: {topic.name}", text))
+        for fare, rule in topic.rules.items():
+            documents.append((rule_id(topic, fare), f"Staff rule {number}{fare[0]}", f"{fare} fares. {rule}"))
+        for asked in topic.asked * 3:
+            island = chance.choice(ISLANDS)
+            text = f"{asked.partition('|')[0]} Has anyone tried this going to {island}?"
+            documents.append((f"forum-{len(documents)}", "Forum post", text))
+    return [{"id": key, "title": title, "text": text} for key, title, text in documents]
 
 
-def document(kind: str, coast: Json) -> Json:
-    title, text = DOCUMENTS[kind]
-    return {"id": f"{kind}-{coast[kind].lower()}", "title": title.format(**coast), "text": text.format(**coast)}
+def rule_id(topic: Topic, fare: str) -> str:
+    return f"rule-{topic.name}-{fare.lower()}"
 
 
-def search(number: int, reasoning: str, query: str, found: list[Json]) -> list[Json]:
-    call = {
-        "id": f"call_{number}",
-        "type": "function",
-        "function": {"name": "search", "arguments": json.dumps({"query": query})},
-    }
-    hits = [{"docid": hit["id"], "title": hit["title"]} for hit in found]
+def search(number: int, reasoning: str, query: str, corpus: list[Json]) -> list[Json]:
+    """The logged retriever counts the query's words."""
+    words = set(re.findall(r"\w+", query.lower()))
+    found = sorted(
+        corpus, key=lambda each: -len(words & set(re.findall(r"\w+", f"{each['title']} {each['text']}".lower())))
+    )
+    hits = [{"docid": hit["id"], "title": hit["title"]} for hit in found[:HITS]]
+    function = {"name": "search", "arguments": json.dumps({"query": query})}
+    call = {"id": f"call_{number}", "type": "function", "function": function}
     return [
         {"role": "assistant", "reasoning_content": reasoning, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(hits)},
     ]
 
 
-def episode(question: Json, kind: Kind, coast: Json, others: list[Json], rng: random.Random) -> Json:
-    """The logged retriever reads only the query, so a vague one brings back the wrong documents."""
-    agent, is_vague = rng.choice(list(OPENINGS)), rng.random() < 0.6
-    first, second = document(kind.first, coast), document(kind.second, coast)
-    wrong = [document(kind.second, other) for other in rng.sample(others, 3)]
-    opening = rng.choice(OPENINGS[agent]).format(
-        guess=wrong[0]["title"], other=document(kind.second, rng.choice(others))["title"]
-    )
+def make_case(number: int, corpus: list[Json], chance: random.Random) -> tuple[Json, Json]:
+    """Some topics are much more common than others, so the test cases have rare ones too."""
+    (topic,) = chance.choices(TOPICS, [1 / rank for rank in range(1, len(TOPICS) + 1)])
+    asked, query = chance.choice(topic.asked).split("|")
+    island = chance.choice(ISLANDS)
+    fare = chance.choice(list(topic.rules))
+    agent = chance.choice(list(REASONING))
+    text = f"{asked} I have a {fare} ticket to {island} on {chance.choice(DAYS)}, booking {1000 + number}."
+    gold = [f"{topic.name}-{island.lower()}", rule_id(topic, fare)]
     messages = [
-        {"role": "user", "content": question["question"]},
-        *search(1, f"{opening} I will look up {first['title']} to see {kind.link}.", first["title"], [first]),
-        *search(
-            2,
-            f"{opening} The result points to {second['title']}. That is the one I need to read about next.",
-            kind.vague if is_vague else f"{second['title']} {kind.answer}",
-            wrong[1:] if is_vague else [second, wrong[1]],
-        ),
-        {"role": "assistant", "content": f"<answer>{'unknown' if is_vague else question['answer']}</answer>"},
+        {"role": "user", "content": text},
+        *search(1, REASONING[agent].format(island=island, fare=fare), query, corpus),
+        *search(2, "Those results do not settle it. I will try again with the route.", f"{island} {query}", corpus),
+        {"role": "assistant", "content": "I am not sure. A colleague will write to you."},
     ]
-    return {
-        "id": f"e{question['id'][1:]}",
-        "question_id": question["id"],
-        "agent": f"generated-{agent}",
-        "correct": not is_vague,
-        "messages": messages,
-    }
+    episode = {"id": f"e{number}", "question_id": f"q{number}", "agent": f"generated-{agent}", "messages": messages}
+    return {"id": f"q{number}", "question": text, "gold_ids": gold}, episode
 
 
 def main(folder: Path) -> None:
-    rng = random.Random(0)
-    coasts = make_coasts(rng)
-    questions: list[Json] = []
-    logs = []
-    for coast in coasts:
-        for kind in KINDS:
-            question = {
-                "id": f"q{len(questions) + 1}",
-                "question": kind.question.format(**coast),
-                "answer": str(coast[kind.answer]),
-                "gold_ids": [document(hop, coast)["id"] for hop in (kind.first, kind.second)],
-            }
-            questions.append(question)
-            logs.append(episode(question, kind, coast, [other for other in coasts if other is not coast], rng))
-    corpus = [document(kind, coast) for coast in coasts for kind in DOCUMENTS]
+    chance = random.Random(0)
+    corpus = make_corpus(chance)
+    questions, logs = zip(*(make_case(number, corpus, chance) for number in range(1, CASES + 1)), strict=True)
     for name, rows in (("corpus", corpus), ("questions", questions), ("logs", logs)):
         (folder / f"{name}.jsonl").write_bytes("".join(json.dumps(row) + "\n" for row in rows).encode())
 

@@ -2,10 +2,10 @@ import json
 import logging
 import os
 import sys
-from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
+import coasts
 import pytest
 from helpers import make_tiny_model
 from hypothesis import HealthCheck, settings
@@ -16,8 +16,6 @@ from agentir.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
-
-DEMO = Path(str(resources.files("agentir") / "demo"))
 
 
 class Result(NamedTuple):
@@ -55,8 +53,11 @@ def server(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def demo():
-    return {name: DEMO / f"{name}.jsonl" for name in ("logs", "corpus", "questions")}
+def demo(tmp_path_factory):
+    """Inputs for a whole run. The shipped demo needs a pretrained model, and these do not."""
+    folder = tmp_path_factory.mktemp("coasts")
+    coasts.write(folder)
+    return {name: folder / f"{name}.jsonl" for name in ("logs", "corpus", "questions")}
 
 
 @pytest.fixture(scope="session")

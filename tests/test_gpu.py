@@ -43,7 +43,10 @@ def test_training_learns_in_16_bits(tmp_path, demo_run, demo_index, precision, t
 @pytest.mark.parametrize("full_size", [False, pytest.param(True, marks=needs_gpu)])
 def test_one_step_of_the_papers_recipe_fits_in_80_gb(tmp_path, full_size):
     """At full size, every query has 8,192 tokens and every passage 4,096."""
-    model, words = write_random_qwen3(tmp_path / "model", full_size), "w1 " * (9000 if full_size else 9)
+    model, words = (
+        write_random_qwen3(tmp_path / "model", "4B" if full_size else "tiny"),
+        "w1 " * (9000 if full_size else 9),
+    )
     changes = {"model": model, "train": {"epochs": 1, "warmup_share": 0}}
     config = load_config(Path(__file__).parent.parent / "configs/paper.yaml", changes)
     config = config if full_size else config.changed({"encoder": {"precision": "bf16"}})

@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -103,14 +104,15 @@ def test_a_model_that_truncates_its_vectors_is_searched_at_that_width(tmp_path, 
 
 def test_newer_format_is_refused_with_the_cause(index):
     manifest = index / "index.json"
-    manifest.write_text(manifest.read_text().replace("index.v2", "index.v9"))
+    manifest.write_text(manifest.read_text().replace("index.v3", "index.v9"))
     with pytest.raises(AgentIRError, match=r"agentir.index.v9.*upgrade"):
         agentir.load(index)
 
 
 def test_second_writer_is_refused(demo, index):
-    with claim_folder(index, "index"), pytest.raises(AgentIRError, match="Another agentir process"):
-        agentir.build_index(demo["corpus"], out=index)
+    with claim_folder(index, "index"), ThreadPoolExecutor(1) as pool:
+        refusal = pool.submit(agentir.build_index, demo["corpus"], out=index).exception()
+    assert "Another agentir process" in str(refusal)
 
 
 def test_folder_with_a_users_files_is_left_alone(tmp_path, demo, tiny_model):

@@ -22,6 +22,9 @@ def test_light_commands_import_nothing_heavy(tmp_path, demo, demo_index, command
     assert not modules & {"torch", "faiss", "transformers", "datasets", "matplotlib"}
 
 
-def test_demo_files_are_what_the_generator_makes(tmp_path, demo):
+def test_demo_files_are_what_the_generator_makes(tmp_path):
     runpy.run_path(str(ROOT / "data/make_demo.py"))["main"](tmp_path)
-    assert all((tmp_path / path.name).read_bytes() == path.read_bytes() for path in demo.values())
+    made, shipped = (
+        {path.name: path.read_bytes() for path in each.iterdir()} for each in (tmp_path, ROOT / "agentir/demo")
+    )
+    assert made == shipped

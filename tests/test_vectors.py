@@ -163,6 +163,5 @@ def test_streamed_postings_equal_those_of_bm25s(tmp_path_factory, texts):
         postings.write_lexicon(folder, (Document("d", " ".join(text)) for text in texts), Bm25Settings())
     reference.index(texts, show_progress=False)
     terms = [term for text in texts for term in text][:4]
-    np.testing.assert_allclose(
-        Lexicon.load(folder, Analyzer("english")).scores(terms), reference.get_scores(terms), rtol=1e-5
-    )
+    ours = Lexicon.load(folder, Analyzer("english"), may_bound=False).match(terms)
+    np.testing.assert_allclose(ours.of(np.arange(len(texts))), reference.get_scores(terms), rtol=1e-5)

@@ -30,7 +30,7 @@ def inspect(config: Config, wanted: str | None) -> dict[str, Any]:
     known_ids = index.source_rows if index else None
     questions = QuestionSet(read_questions(config.questions, config.qrels, known_ids)) if config.questions else None
     question, _ = QuestionFinder([questions]).find(trajectory) or (None, None)
-    episode = join(HitMatcher(index.documents).match(trajectory) if index else trajectory, question)
+    episode = join(HitMatcher(index.documents, index.rows_like).match(trajectory) if index else trajectory, question)
 
     encoder = load_query_encoder(index, config) if index else load_encoder(config)
     mix = _mix(index, encoder, config)

@@ -44,7 +44,7 @@ class HitMatcher:
             if title:
                 self._by_title.setdefault(title, []).append(row)
 
-    def _match_steps(self, trajectory: Trajectory) -> Trajectory:
+    def match(self, trajectory: Trajectory) -> Trajectory:
         steps = []
         for step in trajectory.steps:
             hits = [self._match(hit) for hit in step.hits]
@@ -57,7 +57,7 @@ class HitMatcher:
         """Where a log's hits are nearly all in the corpus, those that are not have been deleted from it."""
         hits = (hit for each in trajectories for step in each.steps for hit in (*step.hits, *step.opened))
         self._prepare({hit.text for hit in hits if hit.text and not self._named(hit)})
-        matched = list(map(self._match_steps, trajectories))
+        matched = list(map(self.match, trajectories))
         named = sum(bool(hit.id or hit.title) for each in trajectories for step in each.steps for hit in step.hits)
         if self._methods["id"] + self._methods["url"] + self._methods["title"] < _SAME_CORPUS * named:
             return matched

@@ -28,7 +28,9 @@ def text_key(document: Document) -> str:
 
 
 def shard_paths(folder: Path, fingerprint: str) -> list[Path]:
-    return sorted(folder.glob(f"vectors-{fingerprint[:16]}-*.npz"))
+    """Newest first, since a later vector of the same text is a correction."""
+    paths = folder.glob(f"vectors-{fingerprint[:16]}-*.npz")
+    return sorted(paths, key=lambda path: (-path.stat().st_mtime_ns, path.name))
 
 
 def write_shard(folder: Path, fingerprint: str, keys: list[str], vectors: np.ndarray) -> Path:
