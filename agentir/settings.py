@@ -132,6 +132,7 @@ class EncoderSettings(Section):
     batch_tokens: Count | None = None
     device: str | None = None
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    request_precision: Literal["fp32", "bf16", "int8"] = "fp32"
     trust_remote_code: bool = False
     allow_pickle: bool = False
     url: Url | None = None

@@ -97,13 +97,10 @@ def main(work: str) -> None:
             delete(documents[2])
             agentir.rollback(live)
             time.sleep(10)
-            print(
-                f"Rolled back by request {statuses.total()}; brought back: {is_served(documents[0]) or is_served(documents[2])}"
-            )
+            brought_back = is_served(documents[0]) or is_served(documents[2])
+            print(f"Rolled back by request {statuses.total()}. A deleted document came back: {brought_back}.")
             list(results)
-        print(
-            f"Statuses: {dict(statuses)}. Hits of its own tenant: {tenants_seen[True]}; of the other: {tenants_seen[False]}."
-        )
+        print(f"Statuses: {dict(statuses)}. Own hits: {tenants_seen[True]}; the other's: {tenants_seen[False]}.")
 
 
 if __name__ == "__main__":

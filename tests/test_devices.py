@@ -17,7 +17,8 @@ from agentir import AgentIRError, Document, SearchRequest
 from agentir.config import load_config
 from agentir.encoders.devices import Hardware
 from agentir.encoders.local import LocalEncoder
-from agentir.settings import EncoderSettings
+from agentir.settings import EncoderSettings, TrainSettings
+from agentir.training.engine import prepare
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 RECIPES = {
@@ -85,16 +86,12 @@ def test_a_16_bit_backbone_with_a_32_bit_head_is_the_same_model_everywhere(
 
 
 @pytest.mark.parametrize(("kind", "keeps_dropout"), [("cpu", True), ("mps", False)])
-def test_dropout_is_off_where_a_recomputed_batch_would_not_replay_it(
-    monkeypatch, tmp_path, rows, demo_index, kind, keeps_dropout
-):
-    modes, embed = set(), LocalEncoder.embed
+def test_dropout_is_off_where_a_recomputed_batch_would_not_replay_it(monkeypatch, tiny_model, kind, keeps_dropout):
     monkeypatch.setattr(Hardware, "of", lambda device: Hardware(kind, False))
-    monkeypatch.setattr(
-        LocalEncoder, "embed", lambda self, *a, **k: modes.add(self.model.training) or embed(self, *a, **k)
-    )
-    agentir.train(rows, index=demo_index, out=tmp_path, train={"towers": "both", "cache_gradients": True, "epochs": 1})
-    assert modes == {keeps_dropout}
+    encoder = LocalEncoder(tiny_model, EncoderSettings())
+    prepare(encoder, TrainSettings(towers="both", cache_gradients=True), 0)
+    encoder.model.train()
+    assert torch.equal(*(encoder.embed(["salt river"], "query") for _ in range(2))) != keeps_dropout
 
 
 def test_a_router_with_a_static_side_searches_and_refuses_lora_before_training(tmp_path, tiny_model, rows, demo):

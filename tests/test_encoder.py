@@ -137,3 +137,12 @@ def test_a_batch_on_each_core_gives_the_same_vectors_and_leaves_the_thread_count
         assert set(on_each_core(lambda _: torch.get_num_threads(), range(4))) == {1}
     finally:
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("precision", "least_cosine"), [("fp32", 0.999999), ("bf16", 0.999), ("int8", 0.99)])
+def test_a_search_encodes_as_the_model_does_whatever_its_batch(tiny_model, precision, least_cosine):
+    inputs = [(SearchRequest("river " * count), "query") for count in (1, 9, 30)]
+    together, alone = (LocalEncoder(tiny_model, EncoderSettings(request_precision=precision)) for _ in range(2))
+    vectors = np.array(together.encode_requests(inputs))
+    assert (vectors * alone.encode_queries([request.query for request, _ in inputs])).sum(axis=1).min() > least_cosine
+    np.testing.assert_allclose(vectors[1], alone.encode_requests(inputs[1:2])[0], atol=1 - least_cosine + 1e-5)

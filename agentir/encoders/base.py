@@ -34,7 +34,7 @@ class TextEncoder(ABC):
     def __init__(self, name: str, card: ModelCard | None) -> None:
         self.name = name
         self.card = card
-        self._lock = threading.Lock()  # a tokenizer cannot serve two threads at once
+        self.lock = threading.RLock()  # a tokenizer cannot serve two threads at once
         self._request_vectors: LRUCache[int, np.ndarray] = LRUCache(
             _CACHE_BYTES, getsizeof=lambda vector: vector.nbytes + _BYTES_BESIDE_A_VECTOR
         )
@@ -78,14 +78,17 @@ class TextEncoder(ABC):
     def encode_requests(self, inputs: Sequence[tuple[SearchRequest, Context]]) -> list[np.ndarray]:
         """Recent vectors are kept, so an episode's question is encoded once, not at each of its searches."""
         keys = [input_key(request, self.template(context)) for request, context in inputs]
-        with self._lock:
+        with self.lock:
             vectors = {key: self._request_vectors[key] for key in keys if key in self._request_vectors}
             new = {key: pair for key, pair in zip(keys, inputs, strict=True) if key not in vectors}
             if new:
-                encoded = self.encode_queries([self.render(*pair).text for pair in new.values()])
+                encoded = self._encode_for_search([self.render(*pair).text for pair in new.values()])
                 for key, vector in zip(new, encoded, strict=True):
                     vectors[key] = self._request_vectors[key] = vector.copy()
         return [vectors[key] for key in keys]
+
+    def _encode_for_search(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encode_queries(texts)
 
     def count_cuts(self, requests: Sequence[SearchRequest], context: Context) -> InputCounts:
         counts = InputCounts()

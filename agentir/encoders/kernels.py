@@ -16,8 +16,8 @@ def fused_linear(layers: Sequence[torch.nn.Linear], dtype: torch.dtype, gelu: bo
     weight, bias = (torch.cat([getattr(layer, name).detach() for layer in layers]) for name in ("weight", "bias"))
     if dtype == torch.int8:
         product = _int8_product(weight, bias)
-    elif dtype == torch.bfloat16 and has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        # Left to itself, oneDNN would lay the weights out again for every batch.
+    elif has_onednn() and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        # Left to itself, torch would use MKL, which is slow on AMD, and lay the weights out again for every batch.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS)
         bias = bias.to(dtype)
         after: tuple[str, list, str] = ("gelu", [], "none") if gelu else ("none", [], "")

@@ -27,6 +27,7 @@ from agentir.settings import Context, EncoderSettings
 from agentir.util.storage import value_digest
 
 _LONGEST_INPUT = 8192
+_REQUEST_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 
 
 class LocalEncoder(TextEncoder):
@@ -76,20 +77,36 @@ class LocalEncoder(TextEncoder):
         twin = copy.copy(self)
         TextEncoder.__init__(twin, self.name, self.card)
         twin.model = copy.deepcopy(self.model)
+        twin.weights_changed()
         return twin
 
     def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
         """Encode rendered requests. On a CPU they use fp32: they are few, and must not vary with their batch."""
         is_exact = Hardware.of(self.device).kind == "cpu"
         vectors = self._encode(texts, "query", torch.float32 if is_exact else self.dtype)
-        return check_finite(vectors.cpu().numpy(), lambda row: f"the request {texts[row][-60:]!r}")
+        return _checked_requests(vectors, texts)
+
+    def _encode_for_search(self, texts: Sequence[str]) -> np.ndarray:
+        if not self._for_search:
+            return self.encode_queries(texts)
+        vectors = self._encode(texts, "query", torch.float32, fused=self._for_search)
+        return _checked_requests(vectors, texts)
+
+    @cached_property
+    def _for_search(self) -> PackedBert | None:
+        """A fused copy of the weights, which is kept until they change."""
+        if not (can_pack(self.model) and has_onednn()) or has_adapter(self.model):
+            return None
+        return PackedBert(self.model, _REQUEST_TYPES[self.settings.request_precision])
 
     def encode_documents(
         self, documents: Sequence[Document], on_batch: Callable[[int], object] | None = None
     ) -> np.ndarray:
         texts = [self.document_text(document) for document in documents]
         with without_adapter(self.model) if self.adapts_queries_only else nullcontext():
-            vectors = self._encode(texts, "document", self.dtype, on_batch, self._frozen_type())
+            frozen = self._frozen_type()
+            fused = PackedBert(self.model, frozen) if frozen else None
+            vectors = self._encode(texts, "document", self.dtype, on_batch, fused)
         return check_finite(vectors.cpu().numpy(), lambda row: f"the document '{documents[row].id}'")
 
     def embed(self, texts: Sequence[str], task: Task, *, recompute: bool = False) -> torch.Tensor:
@@ -119,6 +136,7 @@ class LocalEncoder(TextEncoder):
     def weights_changed(self) -> None:
         self._digest = ""
         self._request_vectors.clear()
+        vars(self).pop("_for_search", None)
 
     def save(self, folder: Path, context: Context, documents: DocumentEncoding) -> None:
         """Save a model whose plain `encode_query` gives the vectors that we do."""
@@ -140,9 +158,9 @@ class LocalEncoder(TextEncoder):
         task: Task,
         dtype: torch.dtype,
         on_batch: Callable[[int], object] | None = None,
-        frozen: torch.dtype | None = None,
+        fused: PackedBert | None = None,
     ) -> torch.Tensor:
-        batches, forward = self._plan(texts, task, dtype, frozen)
+        batches, forward = self._plan(texts, task, dtype, fused)
         parts = []
         run = on_each_core if can_pack(self.model) else map
         with memory_advice(f"Lower encoder.batch_tokens or encoder.{task}_tokens."):
@@ -157,7 +175,7 @@ class LocalEncoder(TextEncoder):
         texts: Sequence[str],
         task: Task,
         dtype: torch.dtype,
-        frozen: torch.dtype | None = None,
+        fused: PackedBert | None = None,
         training: bool = False,
     ) -> tuple[list[list[int]], Callable[[list[int]], torch.Tensor]]:
         """Length-sorted batches of positions in `texts`, and the function that encodes one."""
@@ -167,7 +185,7 @@ class LocalEncoder(TextEncoder):
             ids = self.model.tokenizer([prefix + text for text in texts], truncation=True, max_length=limit).input_ids
             budget = self._batch_tokens if training else min(self._batch_tokens, fair_share(sum(map(len, ids))))
             batches = packed_batches(list(map(len, ids)), budget)
-            packed = PackedBert(self.model, frozen)
+            packed = fused or PackedBert(self.model)
 
             def run(batch: list[int]) -> torch.Tensor:
                 return packed([ids[position] for position in batch])
@@ -179,7 +197,7 @@ class LocalEncoder(TextEncoder):
                 return self.model(batch_to_device(features, self.device), task=task)["sentence_embedding"]
 
         def forward(batch: list[int]) -> torch.Tensor:
-            with autocast(self.device, torch.float32 if frozen else dtype):
+            with autocast(self.device, torch.float32 if fused else dtype):
                 return run(batch)[:, : self.model.truncate_dim].float()
 
         return batches, forward
@@ -221,6 +239,10 @@ class LocalEncoder(TextEncoder):
             positions = most_tokens(input_module(self.model, task))
             if positions and tokens > positions:
                 raise AgentIRError(f"encoder.{task}_tokens is {tokens}, and {self.name} reads at most {positions}.")
+
+
+def _checked_requests(vectors: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
+    return check_finite(vectors.cpu().numpy(), lambda row: f"the request {texts[row][-60:]!r}")
 
 
 def _in_text_order(parts: Sequence[torch.Tensor], batches: Sequence[Sequence[int]]) -> torch.Tensor:

@@ -12,7 +12,7 @@ from transformers import BertModel
 
 from agentir.encoders.kernels import fused_linear
 
-_ROW_STEP = 32  # oneDNN compiles a kernel for each shape that it meets, so batches are filled up to a multiple
+_ROW_STEP = 16  # oneDNN compiles a kernel for each shape that it meets, so batches are filled up to a multiple
 
 
 class _Layer(NamedTuple):
@@ -47,7 +47,7 @@ class PackedBert:
         self._pooling = model[1].pooling_mode
         self._head = list(model)[2:]
         self._dtype = torch.bfloat16 if frozen == torch.bfloat16 else torch.float32
-        self._few_shapes = frozen in (torch.bfloat16, torch.int8)
+        self._few_shapes = frozen is not None
         self._layers = [_fused(layer, frozen) if frozen else _trainable(layer) for layer in self._bert.encoder.layer]
 
     def __call__(self, token_ids: Sequence[Sequence[int]]) -> Tensor:

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -36,6 +37,7 @@ def phrase_keys(terms: Sequence[str]) -> np.ndarray:
     return np.unique(np.concatenate(runs))
 
 
+@lru_cache(65_536)
 def _term_key(term: str) -> int:
     data = term.encode(errors="replace")
     return zlib.crc32(data) << 32 | zlib.adler32(data)

@@ -1,13 +1,16 @@
-"""One thread makes every model call, taking together the requests that arrived while it was busy."""
+"""Takes together the requests that arrived while the workers were busy."""
 
 import asyncio
 import queue
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 Work = Callable[[Any, list[Any]], Sequence[Any]]
+
+_WORKERS = 2  # one can rank its batch, which takes a single core, while the other encodes
 
 
 class _Job(NamedTuple):
@@ -23,7 +26,8 @@ class Batcher:
     def __init__(self, size: int) -> None:
         self._size = size
         self._jobs = queue.SimpleQueue[_Job]()
-        threading.Thread(target=self._serve, name="agentir-batcher", daemon=True).start()
+        for _ in range(_WORKERS):
+            threading.Thread(target=self._serve, name="agentir-batcher", daemon=True).start()
 
     async def map(self, work: Work, option: Hashable, items: Sequence[Any]) -> list[Any]:
         """`work(option, items)`. A long list goes in one batch at a time, so that others get their turns."""
@@ -37,8 +41,9 @@ class Batcher:
     def _serve(self) -> None:
         while True:
             jobs = [self._jobs.get()]
-            while sum(len(job.items) for job in jobs) < self._size and not self._jobs.empty():
-                jobs.append(self._jobs.get())
+            with suppress(queue.Empty):
+                while sum(len(job.items) for job in jobs) < self._size:
+                    jobs.append(self._jobs.get_nowait())
             alike: dict[Hashable, list[_Job]] = {}
             for job in jobs:
                 if job.future.set_running_or_notify_cancel():

@@ -92,18 +92,18 @@ class Served:
 
     def embed(self, side: Side, inputs: Sequence[tuple[str, Client]]) -> list[tuple[np.ndarray, int]]:
         """Each text's vector, and how many tokens were read. A request's vector leans on documents that it may see."""
-        if side == "query":
-            encoder = self.query_encoder
-            requests = [replace(parse_rendered(text), filter=client.filter) for text, client in inputs]
-            vectors = request_vectors(self.index, encoder, requests, self._mix)
-            heaviest = (weighted_inputs(request, self._mix.weights_for(request))[0] for request in requests)
-            read = [encoder.render(request, context).text for request, context, _ in heaviest]
-        else:
-            encoder = self.document_encoder
-            documents = [Document(str(number), text) for number, (text, _) in enumerate(inputs)]
-            vectors = encoder.encode_documents(documents)
-            read = list(map(encoder.document_text, documents))
-        counts = (min(count, encoder.max_tokens[side]) for count in encoder.count_tokens(read, side))
+        encoder = self.query_encoder if side == "query" else self.document_encoder
+        with encoder.lock:
+            if side == "query":
+                requests = [replace(parse_rendered(text), filter=client.filter) for text, client in inputs]
+                vectors = request_vectors(self.index, encoder, requests, self._mix)
+                heaviest = (weighted_inputs(request, self._mix.weights_for(request))[0] for request in requests)
+                read = [encoder.render(request, context).text for request, context, _ in heaviest]
+            else:
+                documents = [Document(str(number), text) for number, (text, _) in enumerate(inputs)]
+                vectors = encoder.encode_documents(documents)
+                read = list(map(encoder.document_text, documents))
+            counts = [min(count, encoder.max_tokens[side]) for count in encoder.count_tokens(read, side)]
         return list(zip(vectors, counts, strict=True))
 
     @cached_property
