@@ -34,5 +34,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all."""
     names = list(known)
-    nearest = get_close_matches(name, names, n=1)
+    in_a_group = [each for each in names if each.endswith(f".{name}")]
+    nearest = in_a_group or get_close_matches(name, names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
