@@ -13,12 +13,13 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
-from inputs import hotpot_requests
+from inputs import hotpot_episodes
 from measure import spread
 
 from agentir.index.index import Index
@@ -93,16 +94,19 @@ def start(stack: ExitStack, command: list[str]) -> tuple[int, psutil.Process]:
     raise SystemExit("A server did not start.")
 
 
-def compare_servers(kind: str, requests: list[dict[str, str]], count: int, ports: dict[str, int]) -> None:
-    """No request is timed twice, since our server remembers recent vectors."""
-    unused = list(dict.fromkeys(json.dumps(request).encode() for request in requests))
-    random.Random(0).shuffle(unused)
+def compare_servers(kind: str, episodes: list[list[dict[str, str]]], count: int, ports: dict[str, int]) -> None:
+    """A client sends an episode's searches in order. None is timed twice, since our server remembers recent vectors."""
+    shuffled = random.Random(0).sample(episodes, len(episodes))
+    unused = iter(dict.fromkeys(json.dumps(request).encode() for episode in shuffled for request in episode))
+    warm_up = list(islice(unused, 2 * CLIENTS))
+    for port in ports.values():
+        load(port, warm_up, CLIENTS)
     rates: dict[str, list[float]] = {name: [] for name in ports}
     latencies: dict[str, list[float]] = {name: [] for name in ports}
     same = dict.fromkeys(ports, True)
     for _ in range(ROUNDS):
-        together = [unused.pop() for _ in range(count)]
-        alone = [unused.pop() for _ in range(SERIAL_REQUESTS)]
+        together = list(islice(unused, count))
+        alone = list(islice(unused, SERIAL_REQUESTS))
         for name, port in ports.items():
             rate, answers = load(port, together, CLIENTS)
             rates[name].append(rate)
@@ -116,17 +120,23 @@ def compare_servers(kind: str, requests: list[dict[str, str]], count: int, ports
 
 
 def main(run: str) -> None:
-    requests = hotpot_requests(Index.open(Path(run, "index")))
-    whole = [{"question": r.question, "reasoning": r.reasoning, "query": r.query} for r in requests]
+    episodes = [episode.requests for episode in hotpot_episodes(Index.open(Path(run, "index")))]
+    requests = [request for episode in episodes for request in episode]
+    whole = [[{"question": r.question, "reasoning": r.reasoning, "query": r.query} for r in own] for own in episodes]
     with ExitStack() as stack:
         ours = ["-m", "agentir", "serve", run]
-        commands = {"peer": [__file__, run], "dense": [*ours, "--mode", "dense", "--port"], "hybrid": [*ours, "--port"]}
+        commands = {
+            "peer": [__file__, run],
+            "dense": [*ours, "--mode", "dense", "--port"],
+            "default": [*ours, "--port"],
+            "int8": [*ours, "--set", "encoder.request_precision=int8", "--port"],
+        }
         servers = {name: start(stack, command) for name, command in commands.items()}
         ports = {name: port for name, (port, _) in servers.items()}
         compare_servers("whole requests", whole, 160, ports)
-        compare_servers("bare queries", [{"query": request.query} for request in requests], 352, ports)
+        compare_servers("bare queries", [[{"query": request.query}] for request in requests], 320, ports)
 
-        (port, process), statuses, resident = servers["dense"], Counter[int](), []
+        (port, process), statuses, resident = servers["default"], Counter[int](), []
         for part in range(5):
             numbers = range(part * MIXED_REQUESTS // 5, (part + 1) * MIXED_REQUESTS // 5)
             good = (json.dumps({"query": f"{requests[n % len(requests)].query} {n}"}).encode() for n in numbers)
