@@ -23,8 +23,8 @@ def test_the_inputs_shown_are_those_that_search_sends(tmp_path, monkeypatch, req
     path = request.getfixturevalue(folder)
     log = write_jsonl(tmp_path / "log.jsonl", [chat_episode("Which ship?", ("A salt town.", "tower", HITS))])
     (step,) = cli("inspect", log, "--index", path, "--json").json["episode"]["steps"]
-    sent, encode = [], LocalEncoder.encode_queries
-    monkeypatch.setattr(LocalEncoder, "encode_queries", lambda self, texts: sent.extend(texts) or encode(self, texts))
+    sent, encode = [], LocalEncoder._encode_for_search
+    monkeypatch.setattr(LocalEncoder, "_encode_for_search", lambda self, some: sent.extend(some) or encode(self, some))
     agentir.load(path, mode="dense").search([SearchRequest("tower", "A salt town.", "Which ship?")])
     assert [part["text"] for part in step["encoder_inputs"]] == sent
     assert (step["encoder_input"], len(sent)) == (sent[0], 1 if folder == "demo_index" else 4)

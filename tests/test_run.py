@@ -26,8 +26,9 @@ def report(demo_run):
 def test_demo_with_the_default_model(tmp_path, cli):
     result = cli("run", "--out", tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
-    assert report["results"]["tuned_dense"]["gain_interval"][0] > 0.1
-    assert report["training"]["validation"][-1]["gain"] > report["training"]["validation"][0]["gain"]
+    lead = report["comparisons"]["lead"]
+    assert lead["step_gain_interval"][0] > 0.1
+    assert report["results"][lead["of"]]["step_recall"] < 0.95
     assert report["verdict"] in result.out
     assert "generated" in result.out
     assert {"rows.jsonl", "model", "index", "report.html", "retriever.json"} <= {
@@ -96,7 +97,8 @@ def test_test_questions_are_kept_out_of_training(tmp_path, job, caplog):
 
 
 def test_without_gold_the_report_says_so(tmp_path, job):
-    report = agentir.run(out=tmp_path, **job | {"questions": None})
+    ungraded = write_jsonl(tmp_path / "logs.jsonl", [each | {"correct": None} for each in read_jsonl(job["logs"])])
+    report = agentir.run(out=tmp_path, **job | {"logs": ungraded, "questions": None})
     assert list(report["labels"]["sources"]) == ["log:local"]
     assert (report["evidence"]["gold"], report["evidence"]["log"]) == (0, 40)
     assert "evidence inferred from their logs" in (tmp_path / "report.html").read_text()
