@@ -1,8 +1,9 @@
 """One reply of a model in the three APIs, whole and streamed, and a server on loopback that gives it."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from scripted import LoopbackServer
 
 from agentir.formats.conversation import read_conversation
 
@@ -72,24 +73,14 @@ def messages(key, thought, query, answer):
     return whole, [*events, {"type": "message_stop"}]
 
 
-class Provider(ThreadingHTTPServer):
+class Provider(LoopbackServer):
     """For a question that ends in `: QUERY`, it searches twice and then answers."""
-
-    request_queue_size = 128
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.received, self.sent, self.stored = [], [], {}
         self.before_last_event = lambda: None
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -21,9 +21,19 @@ def reply(content=None, *calls, finish="stop", **fields):
     return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
 
 
-class ScriptedServer(ThreadingHTTPServer):
+class LoopbackServer(ThreadingHTTPServer):
     request_queue_size = 128
 
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class ScriptedServer(LoopbackServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -34,14 +44,6 @@ class ScriptedServer(ThreadingHTTPServer):
         """Give these answers in order, and then the last one for ever."""
         waiting = list(answers)
         self.respond = lambda body: waiting.pop(0) if len(waiting) > 1 else waiting[0]
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
