@@ -32,6 +32,7 @@ from agentir.retrievers.tuned import (
     RUN_FILE,
     STAGES_FILE,
     VARIANTS,
+    check_base_model_survives,
     forget_model,
     write_manifest,
 )
@@ -109,8 +110,7 @@ def tuning_the_encoder(config: Config) -> Config:
 
 
 def load_base_encoder(corpus: Corpus, out: Path) -> TextEncoder:
-    if Path(corpus.model).resolve() == (out / MODEL).resolve():
-        raise AgentIRError(f"The base model is {out / MODEL}, which this run would replace. Choose another --out.")
+    check_base_model_survives(corpus.model, out)
     return corpus.load_encoder()
 
 

@@ -55,6 +55,11 @@ class RunManifest(Struct, frozen=True, tag_field="format", tag="agentir.run.v2")
         return {"mode": self.mode, "bm25_weight": self.bm25_weight, "fusion": self.fusion, "skip_seen": self.skip_seen}
 
 
+def check_base_model_survives(model: str, run: Path) -> None:
+    if Path(model).resolve() == (run / MODEL).resolve():
+        raise AgentIRError(f"The base model is {run / MODEL}, which this run would replace. Choose another folder.")
+
+
 def write_manifest(folder: Path, won: Mode, search: SearchSettings, request_text_in: Sequence[str] = ()) -> None:
     """A new run searches in the mode that won validation and skips what was seen, unless the user said otherwise."""
     mode = search.mode if search.was_given("mode", "fusion") else won
@@ -135,8 +140,8 @@ class Tuned:
         encodes_documents = fits(self.encoder, parts.encoding) and not self.encoder.adapts_queries_only
         is_self_contained = encodes_documents and not is_frozen(self.encoder)
         document_model = "./" if is_self_contained else store_model_name(self.index.model, run / MODEL)
-        if not is_self_contained and Path(self.index.model).resolve() == (run / MODEL).resolve():
-            raise AgentIRError(f"The base model is {run / MODEL}, which this would replace. Choose another folder.")
+        if not is_self_contained:
+            check_base_model_survives(self.index.model, run)
         with atomic_folder(run / MODEL) as draft:
             self.encoder.save(draft, self.context, replace(parts.encoding, model=document_model))
             self.learned.save(draft)
