@@ -72,11 +72,14 @@ class PackedBert:
 
 
 def _attend(projected: Tensor, groups: Sequence[tuple[int, int]], attention: Any) -> Tensor:
+    if projected.requires_grad:  # in bf16, the backward pass would compile new kernels for each length
+        projected = projected.float()
     dropout = attention.dropout.p if attention.training else 0.0
     outputs = []
     for (count, length), part in zip(groups, projected.split([n * length for n, length in groups]), strict=True):
         query, key, value = part.view(count, length, 3, attention.num_attention_heads, -1).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        with torch.autocast("cpu", enabled=False):
+            mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
         outputs.append(mixed.transpose(1, 2).reshape(count * length, -1))
     return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
