@@ -20,6 +20,7 @@ from peer_trainer import query_text, train_peer
 from sentence_transformers import SentenceTransformer
 
 import agentir
+from agentir.encoders.devices import Hardware
 from agentir.evaluation.replay import replay
 from agentir.formats.rows import RowSource, write_rows
 from agentir.index.index import Index
@@ -32,7 +33,11 @@ class Peer:
     def __init__(self, rows: Path, index: Index) -> None:
         self._index, self._model = index, SentenceTransformer(index.model)
         texts = {document.id: document.content for document in index.documents}
-        train_peer(self._model, list(RowSource(str(rows))), texts.__getitem__, EPOCHS, PEER_NEGATIVES)
+        device = self._model.device
+        bf16 = Hardware.of(device).has_bf16  # as we would
+        options = {"bf16": bf16, "use_cpu": device.type == "cpu"}
+        train_peer(self._model, list(RowSource(str(rows))), texts.__getitem__, EPOCHS, PEER_NEGATIVES, **options)
+        self._model.to(torch.bfloat16 if bf16 else torch.float32)
         vectors = self._model.encode(list(texts.values()), normalize_embeddings=True)
         self._faiss = faiss.IndexFlatIP(vectors.shape[1])
         self._faiss.add(vectors)
