@@ -59,7 +59,7 @@ class Scored:
 
     @property
     def step_recall(self) -> float:
-        return fmean([score.step_recall for score in self.scores if score.step_recall is not None] or [0.0])
+        return _mean_of_known([score.step_recall for score in self.scores])
 
     def subset(self, positions: Sequence[int]) -> "Scored":
         episodes = [self.episodes[position] for position in positions]
@@ -127,7 +127,7 @@ class Scored:
             for episode, value in zip(self.episodes, values, strict=True)
             if value is not None
         ]
-        return fmean(known or [0.0]), reported_interval(known, questions, self.seed, paired=paired)
+        return _mean_of_known(values), reported_interval(known, questions, self.seed, paired=paired)
 
 
 def by_agent(episodes: Sequence[Episode]) -> dict[str, list[int]]:
@@ -136,6 +136,10 @@ def by_agent(episodes: Sequence[Episode]) -> dict[str, list[int]]:
     for position, episode in enumerate(episodes):
         positions.setdefault(episode.trajectory.agent or "unnamed", []).append(position)
     return dict(sorted(positions.items()))
+
+
+def _mean_of_known(values: Sequence[float | None]) -> float:
+    return fmean([value for value in values if value is not None] or [0.0])
 
 
 def _difference(ours: float | None, theirs: float | None) -> float | None:
