@@ -8,14 +8,18 @@ import torch
 from helpers import snapshot, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from safetensors.numpy import load_file
 from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
+from agentir.encoders.card import Fusion, FusionWeights
 from agentir.formats.rows import RowSource
 from agentir.index.index import Index
 from agentir.records import Example, Step, Trajectory
+from agentir.retrievers.mix import Mix
+from agentir.retrievers.recipe import Learned
 from agentir.training.batches import batch_candidates, targets, training_rows
 from agentir.training.losses import InfoNCE, summed_loss
 from agentir.training.objective import Objective
@@ -139,6 +143,36 @@ def test_tuning_that_ruins_the_encoder_is_not_kept(tmp_path, demo_run):
     result = agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
     assert (result["best_epoch"], result["choices"]["encoder"]["chosen"]) == (0, "untuned")
     np.testing.assert_array_equal(weights(tmp_path / "model"), weights(demo_run / "model"))
+
+
+@pytest.mark.parametrize(("spoiled", "chosen"), [(False, "tuned"), (True, "untuned")])
+def test_tuning_is_judged_in_the_fusion_too(tmp_path, monkeypatch, demo_run, spoiled, chosen):
+    def moved(selection, *_):
+        recipe, documents = selection.winner
+        if spoiled:
+            backwards = FusionWeights({"dense": -1.0}, {"dense": -1.0})
+            recipe = replace(recipe, fusion=Fusion(backwards, backwards, chosen=True))
+        return Learned(recipe, documents)
+
+    monkeypatch.setattr("agentir.training.fit.for_tuned_encoder", moved)
+    settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": 1e-9}}
+    result = agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
+    assert result["choices"]["encoder"]["chosen"] == chosen
+
+
+def test_the_fusion_keeps_its_own_mix_when_the_encoder_is_tuned(tmp_path, monkeypatch, demo_run):
+    # As on HotpotQA: beside a tuned joint part, the others' weights are negative.
+    corrections = {"query": 0.01, "step": -0.07, "question-alone": -0.07, "question-reasoning": 0.85}
+    tuned_mix = Mix(corrections, {"step": 1.0}, {"query": 1.0})
+    monkeypatch.setattr("agentir.training.selection.recipe.choose_mix", lambda *_: (tuned_mix, []))
+    monkeypatch.setattr("agentir.training.fit._keeps_tuning", lambda *_: True)
+    settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": 1e-9}}
+    agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
+
+    assert agentir.load(tmp_path, mode="dense").retriever.mix == tuned_mix
+    fused = agentir.load(tmp_path, search={"fusion": "learned"}).retriever.dense.mix.with_question
+    assert list(fused) == ["query", "step", "question-alone"]
+    assert sum(fused.values()) > 0
 
 
 def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch, train):

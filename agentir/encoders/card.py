@@ -55,7 +55,6 @@ class Fusion(Struct, frozen=True):
     without_question: FusionWeights | None = None
     chosen: bool = False  # on validation questions, over the fixed fusion
     protected: int = 0  # how many of the untrained hybrid's best keep a place if they were never evidence
-    reads_joint_part: bool = True  # new fusions do without it, since it doubles the tokens that a search encodes
 
     def weights_for(self, request: SearchRequest) -> FusionWeights | None:
         if request.question.strip() and self.with_question:

@@ -41,13 +41,11 @@ class Dense:
             for request, ranking in zip(requests, rankings, strict=True)
         ]
 
-    def without_pointing(self) -> "Dense":
-        return Dense(self.index, replace(self.mix, pointing=0.0), encoder=self.encoder, side=self.side)
+    def with_mix(self, mix: Mix) -> "Dense":
+        return Dense(self.index, mix, encoder=self.encoder, side=self.side)
 
-    def for_fusion(self, with_joint_part: bool = False) -> "Dense":
-        """The fusion's second pass follows names itself."""
-        mix = self.mix if with_joint_part else self.mix.without_joint_part()
-        return Dense(self.index, mix, encoder=self.encoder, side=self.side).without_pointing()
+    def without_pointing(self) -> "Dense":
+        return self.with_mix(replace(self.mix, pointing=0.0))
 
     def encode(self, requests: Sequence[SearchRequest]) -> np.ndarray:
         return request_vectors(self.index, self.encoder, requests, self.mix)

@@ -14,6 +14,7 @@ from agentir.retrievers.candidates import OWN_SIGNAL, Candidates, gatherers, vis
 from agentir.retrievers.checks import check_requests
 from agentir.retrievers.document_side import DocumentSide
 from agentir.retrievers.hybrid import Hybrid
+from agentir.retrievers.mix import Mix
 from agentir.settings import BM25_WEIGHT
 
 FIXED_WEIGHTS = {"dense": 1.0, "bm25": BM25_WEIGHT}
@@ -29,11 +30,11 @@ _BARE_WEIGHTS = FusionWeights(FIXED_WEIGHTS, FIXED_WEIGHTS | dict.fromkeys(_UNTR
 class Fused:
     """A bare query gets the fixed weights, since the others were learned for requests that say more."""
 
-    def __init__(self, fixed: Hybrid, bm25: BM25, fusion: Fusion, scorers: Mapping[str, Scorer]) -> None:
+    def __init__(self, fixed: Hybrid, mix: Mix, bm25: BM25, fusion: Fusion, scorers: Mapping[str, Scorer]) -> None:
         _check_scorers(fusion, scorers)
         self.index = fixed.index
         self._fixed = fixed
-        self.dense = fixed.dense.for_fusion(fusion.reads_joint_part)
+        self.dense = fixed.dense.with_mix(mix).without_pointing()  # the second pass follows names itself
         self._bm25 = bm25
         self._fusion = fusion
         self._scorers = scorers

@@ -43,11 +43,6 @@ class Mix(Struct, frozen=True):
         *_, last = self.with_question
         return "reasoning" if last in (STEP, QUESTION_ALONE) else last
 
-    def without_joint_part(self) -> "Mix":
-        """With only the parts that are encoded apart, unless that would leave none."""
-        apart = {part: weight for part, weight in self.with_question.items() if part in ("query", STEP, QUESTION_ALONE)}
-        return replace(self, with_question=apart or self.with_question)
-
     def weights_for(self, request: SearchRequest) -> Weights:
         if request.question.strip():
             return self.with_question

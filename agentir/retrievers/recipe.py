@@ -25,12 +25,17 @@ class Recipe(Struct, frozen=True):
     fusion_context: Context = FULL_CONTEXT
     fusion: Fusion | None = None
     mode: Mode = "hybrid"  # the one that won validation
+    fusion_mix: Mix | None = None  # the one that the fusion's weights were fitted with, if it is not `mix`
+
+    @property
+    def mix_for_fusion(self) -> Mix:
+        return self.fusion_mix or self.mix
 
     def reading(self, context: Context) -> "Recipe":
         """A context that the user names is what every side reads."""
         if context == "auto":
             return self
-        return replace(self, mix=Mix.of(context), bm25_context=context, fusion_context=context)
+        return replace(self, mix=Mix.of(context), bm25_context=context, fusion_context=context, fusion_mix=None)
 
 
 # Reasoning hurts a small model that was not trained to read it, and helps BM25.

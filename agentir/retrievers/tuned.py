@@ -94,7 +94,7 @@ def assemble(
         raise AgentIRError("This model has no learned fusion. Tune it with `agentir run`, or set search.fusion=fixed.")
     if not recipe.fusion or search.fusion == "fixed" or (search.fusion == "auto" and not recipe.fusion.chosen):
         return fixed
-    return Fused(fixed, BM25(index, recipe.fusion_context), recipe.fusion, scorers or {})
+    return Fused(fixed, recipe.mix_for_fusion, BM25(index, recipe.fusion_context), recipe.fusion, scorers or {})
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,12 +10,13 @@ from agentir.encoders.base import TextEncoder
 from agentir.encoders.loading import is_frozen
 from agentir.errors import AgentIRError
 from agentir.index.index import Index
+from agentir.protocols import Retriever
 from agentir.records import Choice, Example
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.document_side import attach
 from agentir.retrievers.recipe import Learned
-from agentir.retrievers.tuned import Tuned
-from agentir.settings import TrainSettings
+from agentir.retrievers.tuned import Tuned, assemble
+from agentir.settings import Mode, SearchSettings, TrainSettings
 from agentir.training import processes
 from agentir.training.data_size import ENOUGH_QUESTIONS, was_asked_to_tune
 from agentir.training.last_stage import fit_last_stages
@@ -126,20 +127,29 @@ def _tune_encoder(
 
 
 def _keeps_tuning(base: Tuned, tuned: Tuned, held_out: Sequence[TrainingSearch], trial: Trial) -> bool:
-    """The two are compared without their document sides, which have seen the held-out questions.
+    """Tuning that was asked for stands unless it loses by more than a standard error. Other tuning must score higher.
 
-    Tuning that was asked for stands unless it loses by more than a standard error. Other tuning must score higher.
+    That is in dense search. In the mode that ships, no tuning may lose by more than a standard error.
     """
     was_asked = was_asked_to_tune(trial.options.train)
     if not held_out:
         return was_asked
     validation = Validation(held_out, base.index, trial.options.k)
-    recalls = {
-        name: validation.of(Dense(each.index, each.learned.recipe.mix, encoder=each.encoder))
-        for name, each in {"tuned": tuned, "untuned": base}.items()
-    }
-    chosen, means = validation.choose(recalls)
+
+    rivals = {"tuned": tuned, "untuned": base}
+    chosen, means = validation.choose({name: validation.of(_unseen(each, "dense")) for name, each in rivals.items()})
     if not was_asked and means["tuned"] <= means["untuned"]:
         chosen = "untuned"
+    if chosen == "tuned" and base.learned.recipe.mode == "hybrid":
+        fused = {name: validation.of(_unseen(each, "hybrid")) for name, each in rivals.items()}
+        fused_choice, fused_means = validation.choose(fused)
+        if fused_choice == "untuned":
+            chosen, means = fused_choice, fused_means
     trial.choices["encoder"] = Choice(chosen, means)
     return chosen == "tuned"
+
+
+def _unseen(retriever: Tuned, mode: Mode) -> Retriever:
+    """Without its document side, which has seen the held-out questions."""
+    learned = Learned(retriever.learned.recipe)
+    return assemble(retriever.index, lambda: retriever.encoder, learned, SearchSettings(mode=mode), retriever.scorers)

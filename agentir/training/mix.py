@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from agentir.encoders.base import TextEncoder, normalized
@@ -18,6 +19,7 @@ from agentir.training.searches import Labels, TrainingSearch, padded
 _CANDIDATES_PER_PART = 40
 _PULL_TO_EVEN = 3.0
 _STEPS = 20
+_APART = ("query", STEP, QUESTION_ALONE)
 
 
 def fit_mix(
@@ -26,10 +28,23 @@ def fit_mix(
     """`joint` is a context that reads the question and the query together, where there is one."""
     unasked = [search.without_question() for search in searches]
     without_question = _fit_weights(index, encoder, unasked, ["query", STEP], loss)
-    asked = [search for search in searches if search.request.question.strip()]
-    parts = ["query", STEP, QUESTION_ALONE, *([joint] if joint else [])]
+    asked = _with_a_question(searches)
+    parts = [*_APART, *([joint] if joint else [])]
     with_question = _fit_weights(index, encoder, asked, parts, loss) if asked else without_question
     return Mix(with_question, without_question, {"query": 1.0})
+
+
+def without_joint_part(
+    mix: Mix, index: Index, encoder: TextEncoder, searches: Sequence[TrainingSearch], loss: Loss
+) -> Mix:
+    """The other parts are fitted again. Beside a joint part they are only corrections, and may point the wrong way."""
+    if not mix.with_question.keys() > set(_APART):
+        return mix
+    return replace(mix, with_question=_fit_weights(index, encoder, _with_a_question(searches), _APART, loss))
+
+
+def _with_a_question(searches: Sequence[TrainingSearch]) -> list[TrainingSearch]:
+    return [search for search in searches if search.request.question.strip()]
 
 
 def _fit_weights(

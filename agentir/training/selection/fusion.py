@@ -10,6 +10,7 @@ from agentir.retrievers.candidates import visible
 from agentir.retrievers.dense import Dense
 from agentir.retrievers.fusion import MOST_PROTECTED
 from agentir.retrievers.hybrid import Hybrid
+from agentir.retrievers.mix import Mix
 from agentir.retrievers.recipe import UNTRAINED
 from agentir.settings import Context
 from agentir.training.fusion import FusionFit, FusionInputs
@@ -18,14 +19,15 @@ from agentir.training.selection.dense import DenseChoice
 from agentir.training.selection.trial import FEWEST_SEARCHES, Recalls, Trial
 
 
-def choose_fusion(trial: Trial, dense: DenseChoice, bm25_context: Context) -> tuple[Fusion | None, Recalls]:
+def choose_fusion(trial: Trial, dense: DenseChoice, mix: Mix, bm25_context: Context) -> tuple[Fusion | None, Recalls]:
     """The learned fusion, if there can be one, and the recalls of whichever fusion is to be used."""
     validation = trial.validation
     bm25 = BM25(trial.index, bm25_context)
     fixed = validation.step_recalls(
         validation.results(lambda fold: Hybrid(trial.index, dense=dense.by_fold[fold], bm25=bm25))
     )
-    fits = dict(fusion_fits(trial, dense.by_fold)) if trial.options.train.learn_fusion else {}
+    by_fold = {fold: each.with_mix(mix) for fold, each in dense.by_fold.items()}
+    fits = dict(fusion_fits(trial, by_fold)) if trial.options.train.learn_fusion else {}
     if not fits:
         return None, fixed
     main = next(iter(fits.values()))
@@ -43,8 +45,8 @@ def fusion_fits(
 ) -> Iterator[tuple[str, FusionFit]]:
     """A fit for each kind of request that there are enough searches for, the fuller kind first."""
     bm25 = BM25(trial.index, UNTRAINED.reading(trial.options.context).fusion_context)
-    for_fusion = {fold: dense.for_fusion() for fold, dense in by_fold.items()}
-    inputs = FusionInputs(for_fusion, bm25, trial.options.scorers, trial.loss, uses_encoder)
+    unpointed = {fold: dense.without_pointing() for fold, dense in by_fold.items()}
+    inputs = FusionInputs(unpointed, bm25, trial.options.scorers, trial.loss, uses_encoder)
     searches = trial.validation.searches
     requests = [visible(search.request, bm25) for search in searches]
     if sum(bool(request.question.strip()) for request in requests) >= FEWEST_SEARCHES:
@@ -56,8 +58,7 @@ def fusion_fits(
 
 def as_fusion(fits: Mapping[str, FusionFit], chosen: bool, protected: int) -> Fusion:
     weights = {kind: fit.weights for kind, fit in fits.items()}
-    by_kind = (weights.get("with_question"), weights.get("without_question"))
-    return Fusion(*by_kind, chosen=chosen, protected=protected, reads_joint_part=False)
+    return Fusion(weights.get("with_question"), weights.get("without_question"), chosen, protected)
 
 
 def _choose_protection(trial: Trial, fit: FusionFit) -> int:

@@ -14,6 +14,7 @@ from agentir.retrievers.recipe import UNTRAINED, Learned, Recipe
 from agentir.retrievers.tuned import assemble
 from agentir.settings import Context, SearchSettings
 from agentir.training.documents import DocumentLearner
+from agentir.training.mix import without_joint_part
 from agentir.training.selection.dense import DenseChoice, can_mix, choose_dense, choose_mix
 from agentir.training.selection.fusion import as_fusion, choose_fusion, fusion_fits
 from agentir.training.selection.inputs import Inputs, choose_inputs
@@ -32,9 +33,12 @@ class Selection(NamedTuple):
 def select(trial: Trial) -> Selection:
     inputs = choose_inputs(trial)
     dense = choose_dense(trial, inputs.dense)
-    fusion, recalls = choose_fusion(trial, dense, inputs.bm25.best)
-    recipe = UNTRAINED.reading(trial.options.context)
-    trained = Learned(replace(recipe, mix=dense.mix, bm25_context=inputs.bm25.best, fusion=fusion), dense.documents)
+    # The joint part would double the tokens that a search encodes, and adds nothing to the fusion.
+    fusion_mix = without_joint_part(dense.mix, trial.index, trial.encoder, trial.validation.searches, trial.loss)
+    fusion, recalls = choose_fusion(trial, dense, fusion_mix, inputs.bm25.best)
+    untrained = UNTRAINED.reading(trial.options.context)
+    recipe = replace(untrained, mix=dense.mix, bm25_context=inputs.bm25.best, fusion=fusion, fusion_mix=fusion_mix)
+    trained = Learned(recipe, dense.documents)
     return Selection(inputs, dense, trained, _winner(trial, inputs, trained, recalls))
 
 
@@ -51,7 +55,7 @@ def winner_without(selection: Selection, trial: Trial, fold: int) -> Retriever:
 def for_tuned_encoder(selection: Selection, trial: Trial, tuned_on: Context) -> Learned:
     """The winner, moved to the vectors of the tuned encoder that `trial` has.
 
-    The fusion keeps its weights: the tuned encoder has seen these searches, and would seem too good on them.
+    The fusion keeps its weights and its mix, since the tuned encoder would seem too good on searches that it has seen.
     """
     mix = choose_mix(trial, [tuned_on])[0] if can_mix(trial) else Mix.of(tuned_on)
     recipe = replace(selection.winner.recipe, mix=mix)
@@ -68,16 +72,17 @@ def variants(selection: Selection, trial: Trial) -> dict[str, Learned]:
         return made
     protected = recipe.fusion.protected
 
-    def fitted_again(mix: Mix, with_documents: bool) -> Learned:
+    def fitted_again(changed: Recipe, with_documents: bool) -> Learned:
+        mix = changed.mix_for_fusion
         sides = {fold: dense.side if with_documents else None for fold, dense in selection.dense.by_fold.items()}
         by_fold = {fold: trial.dense(mix, side) for fold, side in sides.items()}
         main_fit = dict(islice(fusion_fits(trial, by_fold, uses_encoder=mix is not _NO_VECTOR), 1))
         fusion = as_fusion(main_fit, chosen=True, protected=protected)
-        return Learned(replace(recipe, mix=mix, fusion=fusion), documents if with_documents else None)
+        return Learned(replace(changed, fusion=fusion), documents if with_documents else None)
 
-    made["no_encoder"] = fitted_again(_NO_VECTOR, with_documents=True)
+    made["no_encoder"] = fitted_again(replace(recipe, mix=_NO_VECTOR, fusion_mix=None), with_documents=True)
     if documents:
-        made["no_documents"] = fitted_again(recipe.mix, with_documents=False)
+        made["no_documents"] = fitted_again(recipe, with_documents=False)
         made["unprotected"] = Learned(replace(recipe, fusion=replace(recipe.fusion, protected=0)), documents)
     return made
 
