@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import agentir
 from agentir import BM25, AgentIRError, Dense, Index, SearchRequest
-from agentir.index import editing, index, matches
+from agentir.index import editing, index, lexicon, matches
 from agentir.index.matches import BoundedMatch, FullMatch, Postings
 
 WORDS = [f"w{number}" for number in range(300)]
@@ -57,6 +57,17 @@ def test_a_bounded_match_gives_exact_scores_and_the_best_rows(seed, share, budge
         bounded = BoundedMatch(postings, 1000, allowed, excluded)
         assert bounded.top(10).tolist() == full.top(10).tolist()
     np.testing.assert_allclose(bounded.scaled(np.arange(1000)), full.scaled(np.arange(1000)), rtol=1e-5)
+
+
+def test_the_learned_fusion_ranks_alike_over_bounded_matches(monkeypatch, demo, demo_run):
+    episodes = agentir.read_episodes(demo["logs"], Index.open(demo_run / "index"))
+    requests = [request for episode in episodes[:10] for request in episode.requests]
+    retriever = agentir.load(demo_run, search={"fusion": "learned"})
+    in_full = retriever.search(requests)
+    monkeypatch.setattr(lexicon, "_LARGEST_SCORED_IN_FULL", 10)
+    assert isinstance(Index.open(demo_run / "index").lexicon.text_match("river"), BoundedMatch)
+    for bounded, exact in zip(retriever.search(requests), in_full, strict=True):
+        assert [hit.score for hit in bounded] == pytest.approx([hit.score for hit in exact], abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["flat", "hnsw", "ivf-sq", "ivf-pq", "SQ8"])

@@ -41,7 +41,8 @@ class Lexicon:
         return self.match(dict.fromkeys(self.analyze(text)))
 
     def weighted_postings(self, terms: Iterable[str], weight: Callable[[str], float] = lambda _: 1) -> list[Postings]:
-        listed = ((term, repeats, self.postings(term)) for term, repeats in Counter(terms).items())
+        counts = Counter(list(terms))  # given a dict, it would take the values for counts
+        listed = ((term, repeats, self.postings(term)) for term, repeats in counts.items())
         found = [each._replace(weight=repeats * weight(term)) for term, repeats, each in listed if len(each.rows)]
         return [each for each in found if each.weight]
 
