@@ -49,7 +49,7 @@ bench-recall: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 
 format: install
 	$(BIN)/ruff format .

@@ -81,6 +81,12 @@ def job(demo, tiny_model):
 
 
 @pytest.fixture(scope="session")
+def quick_job(job):
+    """For tests of what surrounds training: the recipe is chosen, but no encoder or fusion is fitted."""
+    return job | {"train": {"tune_encoder": False, "learn_fusion": False}}
+
+
+@pytest.fixture(scope="session")
 def demo_run(tmp_path_factory, job):
     """Shared between tests: copy it before changing it."""
     path = tmp_path_factory.mktemp("run") / "run"

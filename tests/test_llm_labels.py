@@ -152,10 +152,10 @@ def test_remote_retriever(monkeypatch, demo_index, server, documents, protocol):
         search(demo_index, "river", search=settings)
 
 
-def test_remote_endpoint_is_a_baseline_in_the_report(tmp_path, job, demo, server):
+def test_remote_endpoint_is_a_baseline_in_the_report(tmp_path, quick_job, demo, server):
     gold = {question["question"]: question["gold_ids"] for question in read_jsonl(demo["questions"])}
     server.respond = lambda body: {"hits": [{"id": gold[body["question"]][0]}]}
-    report = agentir.run(out=tmp_path, **job, search={"remote": server.url})
+    report = agentir.run(out=tmp_path, **quick_job, search={"remote": server.url})
     assert (report["results"]["configured"]["retriever"], report["results"]["configured"]["recall"]) == ("Remote", 0.5)
 
 

@@ -70,11 +70,13 @@ def test_rerun_redoes_only_what_changed(run, job, change, skipped):
     assert (report["skipped_stages"], report["index"]["encoded"]) == (skipped, 0)
 
 
-def test_rerun_sees_edited_input_and_missing_output(tmp_path, run, job):
+def test_rerun_sees_edited_input_and_missing_output(tmp_path, quick_job):
+    run = tmp_path / "run"
+    agentir.run(out=run, **quick_job)
     shutil.rmtree(run / "model")
-    assert "training" not in agentir.run(out=run, **job)["skipped_stages"]
-    (logs := tmp_path / "logs.jsonl").write_text(job["logs"].read_text().replace("Two steps", "Three steps"))
-    assert agentir.run(out=run, **job | {"logs": logs})["skipped_stages"] == []
+    assert "training" not in agentir.run(out=run, **quick_job)["skipped_stages"]
+    (logs := tmp_path / "logs.jsonl").write_text(quick_job["logs"].read_text().replace("Two steps", "Three steps"))
+    assert agentir.run(out=run, **quick_job | {"logs": logs})["skipped_stages"] == []
 
 
 def test_both_towers_reuse_the_base_vectors_and_keep_the_baseline(run, job, report):
@@ -85,20 +87,22 @@ def test_both_towers_reuse_the_base_vectors_and_keep_the_baseline(run, job, repo
     assert agentir.run(out=run, **both)["skipped_stages"] == STAGES
 
 
-def test_test_questions_are_kept_out_of_training(tmp_path, job, caplog):
-    test_logs = write_jsonl(tmp_path / "test.jsonl", read_jsonl(job["logs"])[:10])
-    test_questions = write_jsonl(tmp_path / "q.jsonl", read_jsonl(job["questions"])[:10])
+def test_test_questions_are_kept_out_of_training(tmp_path, quick_job, caplog):
+    test_logs = write_jsonl(tmp_path / "test.jsonl", read_jsonl(quick_job["logs"])[:10])
+    test_questions = write_jsonl(tmp_path / "q.jsonl", read_jsonl(quick_job["questions"])[:10])
     for test in ({"test_logs": test_logs}, {"test_questions": test_questions}):
-        report = agentir.run(out=tmp_path / "run", **job | test)
+        report = agentir.run(out=tmp_path / "run", **quick_job | test)
         assert (report["data"]["train_episodes"], len(report["episode_ids"])) == (150, 10)
         trained = {example.trajectory.id for example in RowSource(str(tmp_path / "run/rows.jsonl"))}
-        assert trained == {episode["id"] for episode in read_jsonl(job["logs"])[10:]}
+        assert trained == {episode["id"] for episode in read_jsonl(quick_job["logs"])[10:]}
     assert "Left 10 episode(s) out of training" in caplog.text
 
 
-def test_without_gold_the_report_says_so(tmp_path, job):
-    ungraded = write_jsonl(tmp_path / "logs.jsonl", [each | {"correct": None} for each in read_jsonl(job["logs"])])
-    report = agentir.run(out=tmp_path, **job | {"logs": ungraded, "questions": None})
+def test_without_gold_the_report_says_so(tmp_path, quick_job):
+    ungraded = write_jsonl(
+        tmp_path / "logs.jsonl", [each | {"correct": None} for each in read_jsonl(quick_job["logs"])]
+    )
+    report = agentir.run(out=tmp_path, **quick_job | {"logs": ungraded, "questions": None})
     assert list(report["labels"]["sources"]) == ["log:local"]
     assert (report["evidence"]["gold"], report["evidence"]["log"]) == (0, 40)
     assert "evidence inferred from their logs" in (tmp_path / "report.html").read_text()
@@ -113,13 +117,13 @@ def test_passages_are_labelled_and_scored_by_their_parent(tmp_path, job):
     assert report["results"]["bm25_reasoning"]["recall"] > 0.8
 
 
-def test_page_stands_alone_and_shows_users_text_as_text(tmp_path, job):
-    episodes = read_jsonl(job["logs"])
+def test_page_stands_alone_and_shows_users_text_as_text(tmp_path, quick_job):
+    episodes = read_jsonl(quick_job["logs"])
     for episode in episodes[::2]:
         episode["agent"] = "<script>$x$</script>\x1b[2J"
         for message in episode["messages"]:
             message |= {"content": "Prose."} if message["role"] == "tool" else {}
-    report = agentir.run(out=tmp_path / "run", **job | {"logs": write_jsonl(tmp_path / "logs.jsonl", episodes)})
+    report = agentir.run(out=tmp_path / "run", **quick_job | {"logs": write_jsonl(tmp_path / "logs.jsonl", episodes)})
     page = (tmp_path / "run/report.html").read_text()
     assert "&lt;script&gt;$x$" in page
     assert "<svg" in page
@@ -204,13 +208,13 @@ def test_bad_input_stops_before_the_model_loads_and_spoils_nothing(tmp_path, cli
     assert snapshot(run) == before
 
 
-def test_run_shares_a_folder_but_replaces_nothing_of_the_users(tmp_path, job):
+def test_run_shares_a_folder_but_replaces_nothing_of_the_users(tmp_path, quick_job):
     (tmp_path / "report.html").write_text("Mine.")
     with pytest.raises(AgentIRError, match=r"report.html would be replaced"):
-        agentir.run(out=tmp_path, **job)
+        agentir.run(out=tmp_path, **quick_job)
     notes = (tmp_path / "report.html").rename(tmp_path / "notes.html")
-    agentir.build_index(job["corpus"], out=tmp_path / "index", model=job["model"])
-    assert agentir.run(out=tmp_path, **job)["index"]["encoded"] == 0
+    agentir.build_index(quick_job["corpus"], out=tmp_path / "index", model=quick_job["model"])
+    assert agentir.run(out=tmp_path, **quick_job)["index"]["encoded"] == 0
     assert notes.read_text() == "Mine."
 
 

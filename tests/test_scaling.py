@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import free_port, make_tiny_decoder
+from helpers import free_port, make_tiny_decoder, read_jsonl, write_jsonl
 from safetensors.numpy import load_file
 from sentence_transformers import SentenceTransformer
 
@@ -41,8 +41,10 @@ def decoder(tmp_path_factory, demo):
 
 
 @pytest.fixture(scope="module")
-def rows(demo_run):
-    return demo_run / "rows.jsonl"
+def rows(tmp_path_factory, demo_run):
+    episodes = read_jsonl(demo_run / "rows.jsonl")[:50]
+    episodes[0]["rows"].pop()  # so that the last batch has an odd size
+    return write_jsonl(tmp_path_factory.mktemp("rows") / "rows.jsonl", episodes)
 
 
 def objective(model, index, rows, **settings):
@@ -226,6 +228,7 @@ def test_two_processes_give_the_update_of_one_with_the_doubled_batch(tmp_path, d
         for process in pair:
             process.kill()
     assert (json.loads(first)["processes"], second) == (2, b"")
+    assert json.loads(first)["rows"] - 70 in range(1, 70, 2)
     agentir.train(
         rows,
         index=index,
@@ -237,10 +240,10 @@ def test_two_processes_give_the_update_of_one_with_the_doubled_batch(tmp_path, d
 
 
 def test_killed_run_resumes_to_the_same_weights(tmp_path, rows, demo_index, train_here):
-    settings = {"towers": "both", "epochs": 2, "checkpoint_steps": 5, "accumulation": 2, "batch_size": 4}
+    settings = {"towers": "both", "epochs": 2, "checkpoint_steps": 3, "accumulation": 2, "batch_size": 4}
     with subprocess.Popen(train_command(rows, demo_index, tmp_path / "killed", **settings)) as process:
         while (
-            not list(tmp_path.glob("killed/checkpoints/*/checkpoint-10/trainer_state.json")) and process.poll() is None
+            not list(tmp_path.glob("killed/checkpoints/*/checkpoint-6/trainer_state.json")) and process.poll() is None
         ):
             time.sleep(0.005)
         process.kill()
@@ -260,7 +263,7 @@ def test_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monkey
         lambda self, number: {"loss": forward(self, number)["loss"] * (np.inf if number == 3 else 1)},
     )
     with pytest.raises(AgentIRError, match="no longer finite"):
-        train_here(tmp_path, checkpoint_steps=2)
+        train_here(tmp_path, checkpoint_steps=2, batch_size=8)
     assert [path.name for path in tmp_path.glob("checkpoints/*/checkpoint-*")] == ["checkpoint-2"]
     assert np.isfinite(last_weights(tmp_path)).all()
 
@@ -274,7 +277,7 @@ def test_running_out_of_memory_names_the_setting(tmp_path, monkeypatch, train_he
 def test_tensorboard_gets_the_loss(tmp_path, rows, demo_index):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    agentir.train(rows, index=demo_index, out=tmp_path, train=QUICK | {"loggers": "tensorboard"})
+    agentir.train(rows, index=demo_index, out=tmp_path, train=QUICK | {"loggers": "tensorboard", "batch_size": 8})
     (events,) = (tmp_path / "tensorboard").iterdir()
     assert EventAccumulator(str(events)).Reload().Scalars("train/loss")[0].value > 0
     with pytest.raises(AgentIRError, match=r"train\.loggers"):
