@@ -129,6 +129,7 @@ def main(run: str) -> None:
             "peer": [__file__, run],
             "dense": [*ours, "--mode", "dense", "--port"],
             "default": [*ours, "--port"],
+            "bf16": [*ours, "--set", "encoder.request_precision=bf16", "--port"],
             "int8": [*ours, "--set", "encoder.request_precision=int8", "--port"],
         }
         servers = {name: start(stack, command) for name, command in commands.items()}
