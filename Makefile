@@ -32,15 +32,9 @@ test-gpu: install
 gpu-check: test-gpu
 	$(BIN)/python benchmarks/speed.py --small encode train
 
-# On a CPU this needs AGENTIR_DATA. Given RUN, a run of configs/hotpot.yaml, it adds the comparison that takes hours.
+# On a CPU this needs AGENTIR_DATA.
 bench: install
 	$(BIN)/python benchmarks/speed.py
-ifdef RUN
-	for side in ours peer; do \
-		$(BIN)/python benchmarks/time_to_retriever.py $$side $(RUN)/rows.jsonl $(RUN)/index \
-			$(AGENTIR_DATA)/hotpot/logs.test.jsonl $(AGENTIR_DATA)/hotpot/questions.test.jsonl; \
-	done
-endif
 
 # The table of docs/results.md. It needs AGENTIR_DATA, and keeps its vectors and runs for next time.
 bench-recall: install

@@ -1,5 +1,6 @@
 """The one function that turns a search request into retriever input, in training and in search."""
 
+import hashlib
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -109,12 +110,12 @@ def render(
     return Rendered(fill(), reasoning[: len(reasoning) - len(parts.get("reasoning", ""))], not fits, surrogates, cut)
 
 
-def input_key(request: SearchRequest, template: str) -> int:
-    """Equal for requests that render alike, and much cheaper than rendering them."""
+def input_key(request: SearchRequest, template: str, precision: str) -> int:
+    """Equal in any process for requests that render alike, and much cheaper than rendering them."""
     template = _without_missing_parts(template, request)
     fields = template_fields(template)
     values = [repr(request.history) if field in EARLIER_FIELDS else getattr(request, field) for field in fields]
-    return hash((template, *values))
+    return int.from_bytes(hashlib.blake2b(ascii((precision, template, *values)).encode(), digest_size=8).digest())
 
 
 def _without_missing_parts(template: str, request: SearchRequest) -> str:

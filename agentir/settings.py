@@ -158,7 +158,8 @@ class EncoderSettings(Inherited):
     batch_tokens: Count | None = None
     device: str | None = None
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
-    request_precision: Literal["fp32", "bf16", "int8"] = "fp32"
+    request_precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    attention: str | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
     url: Url | None = None
@@ -374,13 +375,15 @@ class ColdStartSettings(Section):
 
 class TrainSettings(Section):
     tune_encoder: bool | None = None
+    minutes: Positive | None = None
     learn_documents: bool = True
     new_evidence_margin: float = Field(default=0.05, ge=0, le=1)
     towers: Literal["query", "both"] = "query"
-    epochs: Count = 2
-    learning_rate: Positive = 5e-5
+    epochs: Count = 3
+    learning_rate: Positive = 1e-4
+    base_share: float = Field(default=0.3, ge=0, lt=1)
     batch_size: Count | None = None
-    temperature: Positive = 0.05
+    temperature: Positive | None = None
     warmup_share: float = Field(default=0.1, ge=0, lt=1)
     hard_negatives: int = Field(default=7, ge=0)
     validation_share: float = Field(default=0.1, gt=0, lt=1)
@@ -403,6 +406,7 @@ class TrainSettings(Section):
     @classmethod
     def _a_trainer_setting_means_tuning(cls, values: Any) -> Any:
         others = {"learn_documents", "learn_fusion", "new_evidence_margin", "validation_share", "keep_better"}
+        others.add("minutes")
         return {"tune_encoder": True} | values if isinstance(values, dict) and values.keys() - others else values
 
     @property

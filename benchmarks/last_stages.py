@@ -16,6 +16,7 @@ from inputs import data_folder, step_recalls
 
 import agentir
 from agentir import Episode, Index
+from agentir.encoders.remembered import RememberedVectors
 from agentir.evaluation.summary import Scored
 from agentir.index.tokens import TOKENS_FOLDER, Codec, TokenStore
 from agentir.last_stages.late import LateModel
@@ -31,7 +32,7 @@ ALONE = 1e6  # a weight at which the first stage's scores no longer count
 
 def milliseconds(tuned: Tuned, episodes: Sequence[Episode]) -> float:
     """The median CPU time of the first search of some episodes, with no vector of theirs remembered."""
-    tuned.index.encoder._request_vectors.clear()
+    tuned.index.encoder.remembered = RememberedVectors()
     seconds = []
     for episode in episodes[:TIMED_SEARCHES]:
         started = time.process_time()

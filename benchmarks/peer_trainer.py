@@ -29,6 +29,7 @@ def train_peer(
     text_of: Callable[[str], str],
     epochs: int,
     negatives: int,
+    temperature: float = 0.05,
     **options: Any,
 ) -> None:
     rows = [
@@ -43,11 +44,10 @@ def train_peer(
         arguments = SentenceTransformerTrainingArguments(
             folder,
             num_train_epochs=epochs,
-            learning_rate=LEARNING_RATE,
             warmup_steps=0.1,
             save_strategy="no",
             report_to="none",
-            **{"per_device_train_batch_size": BATCH} | options,
+            **{"per_device_train_batch_size": BATCH, "learning_rate": LEARNING_RATE} | options,
         )
-        loss = MultipleNegativesRankingLoss(model)
+        loss = MultipleNegativesRankingLoss(model, scale=1 / temperature)
         SentenceTransformerTrainer(model, arguments, train_dataset=Dataset.from_list(rows), loss=loss).train()

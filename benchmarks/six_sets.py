@@ -33,6 +33,7 @@ RUNS = {
     for run in [
         *(Run(name, "gold", "questions.train.jsonl") for name in SETS),
         *(Run(name, "none", None) for name in SETS),
+        *(Run(name, "tuned", "questions.train.jsonl") for name in SETS),
         Run("bank", "judged", "judged.train.jsonl"),
     ]
 }
@@ -59,6 +60,8 @@ def measure(name: str, work: Path) -> Report:
     inputs += ["--test-logs", data / "logs.test.jsonl", "--test-questions", data / "questions.test.jsonl"]
     if run.questions:
         inputs += ["--questions", data / run.questions]
+    if run.labels == "tuned":
+        inputs += ["--set", "train.tune_encoder=true"]
     report, seconds = agentir("run", *inputs, "--out", work / name)
     timing = work / f"{name}.seconds"
     if not report["skipped_stages"]:

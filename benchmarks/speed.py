@@ -9,11 +9,11 @@ in bf16 and with LoRA on both sides, and downloads nothing. With --small it has 
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from inputs import passages, rows_over, write_random_qwen3
@@ -22,7 +22,7 @@ from measure import Timing, Work, race, run_process, speedup, spread
 import agentir
 from agentir.config import Config
 from agentir.encoders.devices import Hardware
-from agentir.encoders.kernels import has_onednn
+from agentir.encoders.loading import local_encoder
 from agentir.encoders.local import LocalEncoder
 from agentir.index.index import Index
 from agentir.records import Document
@@ -33,6 +33,9 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 DTYPE = Hardware.of(DEVICE).compute_type("auto")
 LORA = {"lora_rank": 16, "checkpoint_layers": True} if ON_GPU else {}
+ROUNDS = 3
+WARM_UP = [Document(str(count), "w1 " * count) for count in range(1, 160, 10)]
+T = TypeVar("T")
 
 PEER_SCRIPT = """
 import json, sys, faiss
@@ -45,18 +48,26 @@ faiss.write_index(index, sys.argv[3])
 """
 
 
+def in_rounds(items: list[T]) -> Iterator[list[T]]:
+    """Other texts for each round, since a library may keep a plan for each shape that it has met."""
+    size = len(items) // ROUNDS
+    return (items[start : start + size] for start in range(0, ROUNDS * size, size))
+
+
 def our_encoding(model: str, documents: list[Document], precision: str) -> Work:
-    encoder = LocalEncoder(model, EncoderSettings.model_validate({"precision": precision}))
-    encoder.encode_documents(documents[:16])
-    return lambda: encoder.encode_documents(documents)
+    encoder = local_encoder(model, EncoderSettings.model_validate({"precision": precision}))
+    encoder.encode_documents(WARM_UP)
+    rounds = in_rounds(documents)
+    return lambda: encoder.encode_documents(next(rounds))
 
 
 def peer_encoding(model: str, documents: list[Document], batch: int, dtype: torch.dtype) -> Work:
     from sentence_transformers import SentenceTransformer
 
-    peer, texts = SentenceTransformer(model, model_kwargs={"dtype": dtype}), [doc.content for doc in documents]
-    peer.encode(texts[:16])
-    return lambda: peer.encode(texts, batch_size=batch, normalize_embeddings=True)
+    peer = SentenceTransformer(model, model_kwargs={"dtype": dtype})
+    peer.encode([document.content for document in WARM_UP])
+    rounds = in_rounds([document.content for document in documents])
+    return lambda: peer.encode(next(rounds), batch_size=batch, normalize_embeddings=True)
 
 
 def our_training(model: str, index: Path, **train: Any) -> Work:
@@ -68,10 +79,13 @@ def our_training(model: str, index: Path, **train: Any) -> Work:
     config = Config.model_validate({"train": {"towers": "both", "epochs": 1, **LORA, **train}})
     encoder, opened = LocalEncoder(model, config.encoder), Index.open(index)
     prepare(encoder, config.train, 0)
-    examples = rows_over(list(opened.documents))[: config.train.rows_per_batch if train else None]
+    examples = rows_over(list(opened.documents))
+    rounds = iter([examples[: config.train.rows_per_batch]]) if train else in_rounds(examples)
 
     def work() -> None:
-        rows = list(training_rows(examples, lambda row: (encoder.render(row.request, "reasoning").text,), opened, 7))
+        rows = list(
+            training_rows(next(rounds), lambda row: (encoder.render(row.request, "reasoning").text,), opened, 7)
+        )
         with tempfile.TemporaryDirectory() as folder:
             optimize(
                 Objective(encoder, opened, rows, config.train),
@@ -94,7 +108,8 @@ def peer_training(model: str, index: Path) -> Work:
         peer.gradient_checkpointing_enable({"use_reentrant": False})
     texts = {document.id: document.content for document in documents}
     options = {"bf16": torch.bfloat16 == DTYPE, "use_cpu": not ON_GPU, "disable_tqdm": True}
-    return lambda: train_peer(peer, rows_over(documents), texts.__getitem__, 1, 7, **options)
+    rounds = in_rounds(rows_over(documents))
+    return lambda: train_peer(peer, next(rounds), texts.__getitem__, 1, 7, **options)
 
 
 def matmul_peak() -> float:
@@ -127,14 +142,14 @@ def show(timings: dict[str, Timing], items: int, unit: str, work: float) -> None
 
 
 def encode(model: str, folder: Path) -> None:
-    documents, default = passages(1000 if ON_GPU else 256, ON_GPU), DTYPE if ON_GPU else torch.float32
+    documents, default = passages(ROUNDS * (1000 if ON_GPU else 256), ON_GPU), DTYPE if ON_GPU else torch.float32
     setups: dict[str, Callable[[], Work]] = {"peer, defaults": partial(peer_encoding, model, documents, 32, default)}
     for batch in (8, 128) if ON_GPU else (2, 4, 8):
         setups[f"peer, batch {batch}, {DTYPE}"] = partial(peer_encoding, model, documents, batch, DTYPE)
-    for precision in ["auto"] + ["int8"] * (not ON_GPU and has_onednn()):
+    for precision in ["auto"] + ["int8"] * (not ON_GPU):
         setups[f"agentir, {precision}"] = partial(our_encoding, model, documents, precision)
-    timings = race(setups, rounds=3)
-    show(timings, len(documents), "passages", operations(model, documents))
+    timings = race(setups, ROUNDS)
+    show(timings, len(documents) // ROUNDS, "passages", operations(model, documents) / ROUNDS)
     peer = timings["peer, defaults"]
     best = min(
         (timing for name, timing in timings.items() if "peer" in name), key=lambda timing: median(timing.seconds)
@@ -167,11 +182,9 @@ def small_index(model: str, folder: Path, rows: int) -> tuple[Path, list[Documen
 
 
 def train(model: str, folder: Path) -> None:
-    path, documents = small_index(model, folder, rows := 64 if ON_GPU else 24)
-    timings = race(
-        {"peer": partial(peer_training, model, path), "agentir": partial(our_training, model, path)}, 3 if ON_GPU else 2
-    )
-    show(timings, rows, "rows", 3 * operations(model, documents))
+    path, documents = small_index(model, folder, ROUNDS * (rows := 64 if ON_GPU else 24))
+    timings = race({"peer": partial(peer_training, model, path), "agentir": partial(our_training, model, path)}, ROUNDS)
+    show(timings, rows, "rows", 3 * operations(model, documents) / ROUNDS)
     print(f"Both towers, 7 hard negatives: {speedup(timings['agentir'], timings['peer'])} x the peer")
 
 

@@ -5,7 +5,7 @@ encoder:
   precision: auto  # bf16 where the CPU has it; int8 indexes faster where it does not
 train:
   towers: query
-  epochs: 2
-  learning_rate: 5e-5
-  temperature: 0.05
+  epochs: 3
+  learning_rate: 1e-4
+  base_share: 0.3
   batch_size: 32

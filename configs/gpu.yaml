@@ -12,5 +12,4 @@ train:
   learning_rate: 1e-4
   temperature: 0.02
   batch_size: 32
-  cache_gradients: true
-  checkpoint_layers: true
+  checkpoint_layers: true  # add cache_gradients if memory runs out; each costs another forward pass

@@ -7,7 +7,7 @@ encoder:
   document_prefix: ""
   query_tokens: 8192
   document_tokens: 4096
-  precision: fp16
+  precision: bf16  # the paper used fp16, but Qwen's makers advise this
 passages:
   structure: false
 synth:
@@ -29,6 +29,7 @@ train:
   accumulation: 2
   hard_negatives: 7
   drop_parts: 0
+  base_share: 0
   # These two save memory and change no gradient.
   cache_gradients: true
   checkpoint_layers: true

@@ -1,5 +1,6 @@
 """CUDA, with no download. `make test-gpu` runs these. The last also runs on a CPU, in miniature."""
 
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -42,28 +43,26 @@ def test_training_learns_in_16_bits(tmp_path, demo_run, demo_index, precision, t
 
 @pytest.mark.parametrize("full_size", [False, pytest.param(True, marks=needs_gpu)])
 def test_one_step_of_the_papers_recipe_fits_in_80_gb(tmp_path, full_size):
-    """At full size, every query has 8,192 tokens and every passage 4,096."""
-    model, words = (
-        write_random_qwen3(tmp_path / "model", "4B" if full_size else "tiny"),
-        "w1 " * (9000 if full_size else 9),
-    )
+    """At full size, queries have up to 8,192 tokens and passages up to 4,096, so that batches are padded."""
+    model = write_random_qwen3(tmp_path / "model", "4B" if full_size else "tiny")
+    lengths = cycle([9000, 4000, 8000, 3900] if full_size else [9, 4])
     changes = {"model": model, "train": {"epochs": 1, "warmup_share": 0}}
     config = load_config(Path(__file__).parent.parent / "configs/paper.yaml", changes)
-    config = config if full_size else config.changed({"encoder": {"precision": "bf16"}})
-    documents = [Document(doc.id, f"{doc.text[:50]} {words}") for doc in passages(64, generated=True)]
+    documents = [Document(doc.id, f"{doc.text[:50]} {'w1 ' * next(lengths)}") for doc in passages(64, generated=True)]
     write_lines(tmp_path / "corpus.jsonl", documents)
     agentir.build_index(tmp_path / "corpus.jsonl", out=tmp_path / "index", model=model, encoder={"document_tokens": 16})
     encoder, index = LocalEncoder(model, config.encoder), Index.open(tmp_path / "index")
     before = encoder.encode_queries(["w1 w2"])
     prepare(encoder, config.train, 0)
-    rows = list(training_rows(rows_over(documents), lambda row: (f"{row.request.query} {words}",), index, 7))
+    rows = list(
+        training_rows(rows_over(documents), lambda row: (f"{row.request.query} {'w1 ' * next(lengths)}",), index, 7)
+    )
     optimize(
         Objective(encoder, index, rows, config.train),
         encoder,
         FitOptions(config.train, checkpoints=tmp_path / "checkpoints"),
     )
     assert (tmp_path / "checkpoints/checkpoint-1/adapter_model.safetensors").exists()
-    if full_size:  # fp16's loss scaling may skip a first step, so only the memory is checked
+    assert not np.array_equal(encoder.encode_queries(["w1 w2"]), before)
+    if full_size:
         assert torch.cuda.max_memory_reserved() < 80e9
-    else:
-        assert not np.array_equal(encoder.encode_queries(["w1 w2"]), before)

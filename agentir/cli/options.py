@@ -72,7 +72,7 @@ STORE = (
 VECTORS = (
     Flag("--kind", "vectors.kind", "flat, hnsw, ivf-sq, ivf-pq or a FAISS factory string."),
     Flag("--vectors", "vectors.file", "Take the vectors from this file.", metavar="NPY"),
-    Flag("--ray", "vectors.ray", "Encode on this Ray cluster.", metavar="ADDRESS"),
+    Flag("--ray", "vectors.ray", "Share the work out to this Ray cluster.", metavar="ADDRESS"),
 )
 SERVING = (
     Flag("--host", "serve.host", "Default: 127.0.0.1, which only this machine can reach."),

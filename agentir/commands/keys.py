@@ -15,7 +15,16 @@ from agentir.settings import Section
 from agentir.util.storage import stream_digest, tree_digest
 
 _CHANGE_NO_WEIGHT = {"loggers", "checkpoint_steps", "cache_gradients", "checkpoint_layers", "keep_better"}
-_CHANGE_NO_VECTOR = {"context", "device", "batch_tokens", "trust_remote_code", "allow_pickle", "url", "api_key_env"}
+_CHANGE_NO_VECTOR = {
+    "context",
+    "device",
+    "attention",
+    "batch_tokens",
+    "trust_remote_code",
+    "allow_pickle",
+    "url",
+    "api_key_env",
+}
 
 
 def model_key(model: str) -> str | None:

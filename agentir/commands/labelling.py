@@ -24,6 +24,7 @@ from agentir.synth.oracles import ListwiseOracle, ScorerOracle
 from agentir.synth.review import Progress, Review
 from agentir.teacher.notes import Notes
 from agentir.teacher.research import request_key
+from agentir.util.cluster import on_cluster
 from agentir.util.outputs import check_output_file
 from agentir.util.progress import log
 from agentir.util.storage import read_stored, write_json
@@ -32,11 +33,12 @@ from agentir.util.storage import read_stored, write_json
 def synthesize(config: Config, out: Path, force: bool) -> dict[str, Any]:
     check_output_file(out, own_format=ROWS_FORMAT, force=force)
     corpus = Corpus(config)
-    logs = read_logs(config, corpus.documents)
-    check_labellable(logs.episodes, config)
-    index = corpus.open_or_build(out)
-    chat = ChatModels(config, out.with_name(f"{out.name}.llm"))
-    labels = write_labels(logs.episodes, index, chat, out)
+    with on_cluster(config.vectors.ray):
+        logs = read_logs(config, corpus.documents)
+        check_labellable(logs.episodes, config)
+        index = corpus.open_or_build(out)
+        chat = ChatModels(config, out.with_name(f"{out.name}.llm"))
+        labels = write_labels(logs.episodes, index, chat, out)
     return labels | {"logs": logs.summary, "index": str(published(index.stored.path)), "usage": chat.meter.summary()}
 
 

@@ -18,6 +18,7 @@ from agentir.commands.labelling import make_oracle
 from agentir.commands.live_synth import LiveSynthesis, with_live_defaults
 from agentir.commands.train import drafted, finish, fit_draft, fit_draft_again, on_first_process, reason_to_keep_current
 from agentir.config import Config
+from agentir.encoders.query_adapter import without_adapter
 from agentir.errors import AgentIRError
 from agentir.evaluation.splits import near_duplicates
 from agentir.fitting.options import SplitRows, too_little_data
@@ -25,6 +26,7 @@ from agentir.formats.rows import RowSource
 from agentir.index.index import Index
 from agentir.library.assessment import Assessment
 from agentir.library.episodes import scored_episodes
+from agentir.library.held_out import unseen
 from agentir.library.labels import labelled
 from agentir.library.tuned import Tuned
 from agentir.logs.served import hashed_id
@@ -33,14 +35,22 @@ from agentir.report.files import write_report
 from agentir.report.verdict import caveats
 from agentir.runs.owner import RunFolder
 from agentir.runs.stages import Stages
-from agentir.runs.version import MEASURED, MODEL, ROWS_FILE, STAGES_FILE, VARIANTS, Version
+from agentir.runs.version import MEASURED, MODEL, REUSABLE, ROWS_FILE, STAGES_FILE, VARIANTS, Version
 from agentir.settings import Inputs
+from agentir.util.cluster import on_cluster
 from agentir.util.progress import log
 from agentir.util.storage import stream_digest, tree_digest
+
+_REQUEST_VECTORS = "request-vectors.safetensors"
 
 
 @on_first_process
 def run(given: Config, out: Path) -> dict[str, Any]:
+    with on_cluster(given.vectors.ray):
+        return _run(given, out)
+
+
+def _run(given: Config, out: Path) -> dict[str, Any]:
     started = time.monotonic()
     folder = RunFolder(out)
     corpus, source = _resolve(given, out)
@@ -55,13 +65,17 @@ def run(given: Config, out: Path) -> dict[str, Any]:
         stages = Stages(folder.draft)
         chat = ChatModels(config, out)
 
+        frozen = without_adapter(encoder)
+        frozen.remembered.load(out / REUSABLE / _REQUEST_VECTORS, frozen.request_fingerprint())
         index = corpus.build_in(folder, encoder)
         split = source.split(index, chat)
         test, evidence = scored_episodes(split.test, index)
         labels = source.label(split.train, index, chat, folder.draft / ROWS_FILE, stages)
         rows = SplitRows(RowSource(str(folder.draft / ROWS_FILE)), config.train, config.seed)
-        training = fit_draft(folder, rows, index, config, stages, MEASURED if source.has_own_split else MODEL)
+        training = fit_draft(folder, rows, index, config, stages, MEASURED if source.has_own_split else MODEL, test)
         draft = drafted(folder, config)
+        if training.kept_recipe:  # as logs grow, a few questions move from training to the test
+            test, evidence = scored_episodes(unseen(split.test, draft.as_measured.model), index)
         config = source.config.changed({"search": draft.search_settings})
         measured = cache(lambda: Tuned.open(draft.as_measured, index, training))
         assessed = _assess(draft.as_measured, measured, index, rows, test, config, chat, stages)
@@ -70,7 +84,9 @@ def run(given: Config, out: Path) -> dict[str, Any]:
             held_out = labelled(split.test, index, make_oracle(chat), config.synth).examples
             all_rows = SplitRows([*rows.all, *held_out], config.train, config.seed)
             on_all_logs = fit_draft_again(folder, measured, all_rows, config, stages)
-        kept = reason_to_keep_current(folder, draft, test, config)
+        kept = reason_to_keep_current(folder, draft, test, frozen, config)
+        if "evaluation" not in stages.skipped:
+            frozen.remembered.save(out / REUSABLE / _REQUEST_VECTORS, frozen.request_fingerprint())
 
         facts = {
             "k": config.eval.k,

@@ -3,24 +3,23 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from cachetools import LRUCache
+from msgspec.structs import replace
 
 from agentir.context import CHARACTERS_PER_TOKEN, InputCounts, Rendered, input_key, render, template_of
 from agentir.encoders.card import CARD_FILE, DocumentEncoding, ModelCard
+from agentir.encoders.remembered import RememberedVectors
 from agentir.errors import AgentIRError
 from agentir.records import Document, SearchRequest
 from agentir.settings import Context, EncoderSettings
-from agentir.util.storage import write_json
+from agentir.util.storage import value_digest, write_json
 from agentir.util.text import replace_surrogates
 
 Task = Literal["query", "document"]
-
-_CACHE_BYTES = 128_000_000
-_BYTES_BESIDE_A_VECTOR = 400
 
 
 class TextEncoder(ABC):
@@ -29,15 +28,15 @@ class TextEncoder(ABC):
     prefixes: dict[Task, str]
     max_tokens: dict[Task, int]
     settings = EncoderSettings()
+    request_precision = "fp32"
+    can_travel = False  # whether another process can load these weights by name
     adapts_queries_only = False  # such a model is its own document encoder, with the adapter switched off
 
     def __init__(self, name: str, card: ModelCard | None) -> None:
         self.name = name
         self.card = card
-        self.lock = threading.RLock()  # a tokenizer cannot serve two threads at once
-        self._request_vectors: LRUCache[int, np.ndarray] = LRUCache(
-            _CACHE_BYTES, getsizeof=lambda vector: vector.nbytes + _BYTES_BESIDE_A_VECTOR
-        )
+        self.lock: AbstractContextManager[Any] = threading.RLock()  # a tokenizer cannot serve two threads at once
+        self.remembered = RememberedVectors()
 
     @property
     @abstractmethod
@@ -77,15 +76,19 @@ class TextEncoder(ABC):
 
     def encode_requests(self, inputs: Sequence[tuple[SearchRequest, Context]]) -> list[np.ndarray]:
         """Recent vectors are kept, so an episode's question is encoded once, not at each of its searches."""
-        keys = [input_key(request, self.template(context)) for request, context in inputs]
-        with self.lock:
-            vectors = {key: self._request_vectors[key] for key in keys if key in self._request_vectors}
-            new = {key: pair for key, pair in zip(keys, inputs, strict=True) if key not in vectors}
-            if new:
+        keys = [input_key(request, self.template(context), self.request_precision) for request, context in inputs]
+        vectors = self.remembered.among(keys)
+        new = {key: pair for key, pair in zip(keys, inputs, strict=True) if key not in vectors}
+        if new:
+            with self.lock:
                 encoded = self._encode_for_search([self.render(*pair).text for pair in new.values()])
-                for key, vector in zip(new, encoded, strict=True):
-                    vectors[key] = self._request_vectors[key] = vector.copy()
+            self.remembered.add(new, encoded)
+            vectors.update(zip(new, encoded, strict=True))
         return [vectors[key] for key in keys]
+
+    def request_fingerprint(self) -> str:
+        """Encoders that have the same one can share their `remembered` vectors."""
+        return value_digest([self.weights_fingerprint(), self.prefixes["query"], self.max_tokens["query"]])
 
     def _encode_for_search(self, texts: Sequence[str]) -> np.ndarray:
         return self.encode_queries(texts)
@@ -104,7 +107,7 @@ class TextEncoder(ABC):
 
     def save(self, folder: Path, context: Context, documents: DocumentEncoding) -> None:
         card = ModelCard(context, self.template(context), self.prefixes["query"], self.max_tokens["query"], documents)
-        write_json(folder / CARD_FILE, card)
+        write_json(folder / CARD_FILE, replace(card, request_precision=self.request_precision))
 
 
 def check_finite(vectors: np.ndarray, describe: Callable[[int], str]) -> np.ndarray:

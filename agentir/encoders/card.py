@@ -34,6 +34,7 @@ class DocumentEncoding(Struct, frozen=True):
     pooling: str | None = None  # only where the user overrode the model's own
     int8: bool = False
     hosting: Hosting | None = None
+    unwrapped: bool = False  # True where sentence-transformers, left to itself, would add a chat template
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -53,6 +54,7 @@ class ModelCard(Struct, frozen=True, tag_field="format", tag="agentir.model.v1")
     query_tokens: int
     documents: DocumentEncoding
     fusion: dict[str, Any] | None = None  # only where the model has no recipe of its own
+    request_precision: str = "fp32"  # the one that the ranker was fitted and measured with
 
     @property
     def tunes_queries_only(self) -> bool:

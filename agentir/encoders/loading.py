@@ -1,6 +1,9 @@
 """Finds the encoder for a model's name, and checks that it fits an index's vectors."""
 
+from functools import lru_cache
 from pathlib import Path
+
+import msgspec
 
 from agentir.encoders.base import TextEncoder
 from agentir.encoders.card import OWN_ENCODER, DocumentEncoding, document_model, read_card, resolve_model_name
@@ -40,16 +43,28 @@ def is_frozen(encoder: TextEncoder) -> bool:
 
 
 def local_encoder(name: str, settings: EncoderSettings) -> TextEncoder:
-    """torch is imported here, and no earlier."""
+    """torch is imported here if the model needs it, and no earlier."""
     source = document_model(name)
     if source.startswith(OWN_ENCODER):
         raise AgentIRError(
             f"These vectors came from your own encoder, {source.removeprefix(OWN_ENCODER)}. Hand it in from Python, "
             "as in agentir.load(folder, encoder=...), or search with --mode bm25."
         )
+    from agentir.encoders.onnx.encoder import OnnxEncoder
+
+    if light := OnnxEncoder.open(name, settings):
+        return light
     from agentir.encoders.local import LocalEncoder
 
     return LocalEncoder(name, settings)
+
+
+@lru_cache(2)
+def encoder_in_worker(name: str, settings: str, encoding: bytes) -> TextEncoder:
+    encoder = local_encoder(name, EncoderSettings.model_validate_json(settings))
+    if not fits(encoder, msgspec.json.decode(encoding, type=DocumentEncoding)):
+        raise AgentIRError(f"Its copy of '{name}' differs from this machine's.")
+    return encoder
 
 
 def query_encoder(
@@ -79,4 +94,6 @@ def document_encoder(encoder: TextEncoder) -> TextEncoder:
         return encoder
     folder = Path(encoder.name)
     base = resolve_model_name(encoder.card.documents.model, folder if folder.is_dir() else published(folder))
-    return local_encoder(base, encoder.settings.with_defaults(encoder.card.documents.settings))
+    for_documents = local_encoder(base, encoder.settings.with_defaults(encoder.card.documents.settings))
+    for_documents.recognise(encoder.card.documents)
+    return for_documents

@@ -13,55 +13,38 @@ from sentence_transformers.util import batch_to_device
 from tokenizers import Tokenizer
 
 from agentir.encoders.adapters import has_adapter, without_adapter
-from agentir.encoders.base import Task, TextEncoder, check_finite, packed_batches, token_batches
-from agentir.encoders.card import DocumentEncoding, document_model, read_card
+from agentir.encoders.base import Task, TextEncoder, packed_batches, token_batches
+from agentir.encoders.card import DocumentEncoding
 from agentir.encoders.devices import Hardware, autocast, recomputed
-from agentir.encoders.kernels import has_onednn
-from agentir.encoders.models import input_module, load_model, memory_advice, model_digest, most_tokens, own_prefixes
-from agentir.encoders.packed import PackedBert, can_pack, fair_share, on_each_core
+from agentir.encoders.models import (
+    guessed_chat_template,
+    input_module,
+    load_model,
+    memory_advice,
+    model_digest,
+    most_tokens,
+    plain_pooling,
+)
+from agentir.encoders.onnx.architectures import Architecture, architecture_of
+from agentir.encoders.onnx.model import pooled_vectors
+from agentir.encoders.packed import PackedBert, after_pooling, can_pack, fair_share, on_each_core
+from agentir.encoders.pretrained import PretrainedEncoder, own_prefixes
+from agentir.encoders.remembered import RememberedVectors
 from agentir.errors import AgentIRError
-from agentir.records import Document
 from agentir.settings import Context, EncoderSettings
-from agentir.util.storage import value_digest
-
-_MULTILINGUAL_TOKENS = 60_000
-_ENGLISH_WORDS = "the farmers borrowed several wooden chairs because their daughter invited twelve guests"
-_LONGEST_INPUT = 8192
-_REQUEST_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.int8}
 
 
-class LocalEncoder(TextEncoder):
-    """A model with its input settings: the user's first, then a tuned model's saved ones, then the model's own."""
-
+class LocalEncoder(PretrainedEncoder):
     def __init__(self, name: str, settings: EncoderSettings) -> None:
-        super().__init__(name, read_card(name))
-        self.settings = settings
+        super().__init__(name, settings)
         self.model = load_model(name, settings)
         self.dtype = Hardware.of(self.device).compute_type(settings.precision)
-        saved_int8 = bool(self.card and self.card.documents.int8) and settings.precision == "auto"
-        self._int8 = settings.precision == "int8" or saved_int8
-        self._digest = ""
         self.adapts_queries_only = bool(self.card and self.card.tunes_queries_only and has_adapter(self.model))
         self._batch_tokens = settings.batch_tokens or Hardware.of(self.device).batch_tokens
-
-        if self.card:
-            query_prefix = self.card.query_prefix
-            document_prefix = self.card.documents.prefix
-            query_tokens = self.card.query_tokens
-            document_tokens = self.card.documents.max_tokens
-        else:
-            query_prefix, document_prefix = own_prefixes(name, self.model)
-            query_tokens = self._own_length("query")
-            document_tokens = self._own_length("document")
-        self.prefixes = {
-            "query": query_prefix if settings.query_prefix is None else settings.query_prefix,
-            "document": document_prefix if settings.document_prefix is None else settings.document_prefix,
-        }
-        self.max_tokens = {
-            "query": settings.query_tokens or query_tokens,
-            "document": settings.document_tokens or document_tokens,
-        }
-        self._check_lengths()
+        self._chat_template = guessed_chat_template(name, self.model)
+        if self._chat_template:
+            self._unwrap(True)
+        self._set_inputs(own_prefixes(name, self.model.prompts, self.model.default_prompt_name))
 
     @property
     def device(self) -> torch.device:
@@ -72,42 +55,36 @@ class LocalEncoder(TextEncoder):
     def dimension(self) -> int:
         return self.model.get_embedding_dimension()
 
+    @property
+    def can_use_int8(self) -> bool:
+        return bool(self._architecture()) and not has_adapter(self.model)
+
     def trainable_copy(self) -> "LocalEncoder":
-        """Weights of its own, so that training them changes no retriever that uses these."""
-        twin = copy.copy(self)
+        twin = self._twin()
         TextEncoder.__init__(twin, self.name, self.card)
         twin.model = copy.deepcopy(self.model)
         twin.weights_changed()
         return twin
 
-    def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
-        """Encode rendered requests. On a CPU they use fp32: they are few, and must not vary with their batch."""
-        is_exact = Hardware.of(self.device).kind == "cpu"
-        vectors = self._encode(texts, "query", torch.float32 if is_exact else self.dtype)
-        return _checked_requests(vectors, texts)
+    def _encode_requests(self, texts: Sequence[str], precision: str) -> np.ndarray:
+        """On a CPU, `precision` decides. On a GPU, requests are encoded as documents are."""
+        if precision == "int8" and self.can_use_int8:
+            return self._encode_in_int8(texts, "query")
+        on_cpu = torch.bfloat16 if precision == "bf16" else torch.float32
+        return self._encode(texts, "query", on_cpu if self.device.type == "cpu" else self.dtype)
 
-    def _encode_for_search(self, texts: Sequence[str]) -> np.ndarray:
-        if not self._for_search:
-            return self.encode_queries(texts)
-        vectors = self._encode(texts, "query", torch.float32, fused=self._for_search)
-        return _checked_requests(vectors, texts)
-
-    @cached_property
-    def _for_search(self) -> PackedBert | None:
-        """A fused copy of the weights, which is kept until they change."""
-        if not (can_pack(self.model) and has_onednn()) or has_adapter(self.model):
-            return None
-        return PackedBert(self.model, _REQUEST_TYPES[self.settings.request_precision])
-
-    def encode_documents(
-        self, documents: Sequence[Document], on_batch: Callable[[int], object] | None = None
-    ) -> np.ndarray:
-        texts = [self.document_text(document) for document in documents]
-        with without_adapter(self.model) if self.adapts_queries_only else nullcontext():
-            frozen = self._frozen_type()
-            fused = PackedBert(self.model, frozen) if frozen else None
-            vectors = self._encode(texts, "document", self.dtype, on_batch, fused)
-        return check_finite(vectors.cpu().numpy(), lambda row: f"the document '{documents[row].id}'")
+    def _encode_documents(self, texts: Sequence[str], on_batch: Callable[[int], object] | None) -> np.ndarray:
+        if not self._int8:
+            with without_adapter(self.model) if self.adapts_queries_only else nullcontext():
+                return self._encode(texts, "document", self.dtype, on_batch)
+        if not (self.can_use_int8 or (self._architecture() and self.adapts_queries_only)):
+            raise AgentIRError(
+                "int8 needs a BERT or ModernBERT model, such as MiniLM or E5, on a CPU. Set encoder.precision=auto."
+            )
+        vectors = self._encode_in_int8(texts, "document")
+        if on_batch:
+            on_batch(len(texts))
+        return vectors
 
     def embed(self, texts: Sequence[str], task: Task, *, recompute: bool = False) -> torch.Tensor:
         """Unit vectors to take gradients through.
@@ -119,15 +96,19 @@ class LocalEncoder(TextEncoder):
         parts = [recomputed(forward, batch, self.device) if recompute else forward(batch) for batch in batches]
         return _in_text_order(parts, batches)
 
-    def document_encoding(self, int8: bool | None = None) -> DocumentEncoding:
-        """How the weights encode documents. Call `weights_changed` after changing them."""
-        prefix = self.prefixes["document"]
-        max_tokens = self.max_tokens["document"]
-        int8 = self._int8 if int8 is None else int8
-        self._digest = self._digest or model_digest(self.model, with_adapter=not self.adapts_queries_only)
-        fingerprint = value_digest([self._digest, prefix, max_tokens, *(["int8"] if int8 else [])])
-        name = document_model(self.name) if self.adapts_queries_only else self.name
-        return DocumentEncoding(name, prefix, max_tokens, fingerprint, self.settings.pooling, int8)
+    def recognise(self, earlier: DocumentEncoding) -> None:
+        """An earlier release wrapped this model's texts in its chat template, and its vectors go on needing that."""
+        if self._chat_template and not earlier.unwrapped:
+            self._unwrap(False)
+            self._unwrap(self.document_encoding(earlier.int8).fingerprint != earlier.fingerprint)
+
+    def _unwrap(self, unwrapped: bool) -> None:
+        modalities = self.model[0].modality_config
+        modalities.pop("message", None)
+        if not unwrapped:
+            modalities["message"] = self._chat_template
+        self._unwrapped = unwrapped
+        vars(self).pop("_template_tokens", None)
 
     def weights_fingerprint(self) -> str:
         """Unlike the documents' fingerprint, this always takes in the adapter."""
@@ -135,10 +116,15 @@ class LocalEncoder(TextEncoder):
 
     def weights_changed(self) -> None:
         self._digest = ""
-        self._request_vectors.clear()
-        vars(self).pop("_for_search", None)
+        self.can_travel = False
+        self.remembered = RememberedVectors()
+        vars(self).pop("_int8_model", None)
 
     def save(self, folder: Path, context: Context, documents: DocumentEncoding) -> None:
+        self.save_weights(folder)
+        super().save(folder, context, documents)
+
+    def save_weights(self, folder: Path) -> None:
         """Save a model whose plain `encode_query` gives the vectors that we do."""
         if not isinstance(self.model[-1], Normalize):
             self.model.append(Normalize())
@@ -150,17 +136,11 @@ class LocalEncoder(TextEncoder):
             if needed > module.max_seq_length:
                 module.max_seq_length = needed
         self.model.save(str(folder), create_model_card=False)
-        super().save(folder, context, documents)
 
     def _encode(
-        self,
-        texts: Sequence[str],
-        task: Task,
-        dtype: torch.dtype,
-        on_batch: Callable[[int], object] | None = None,
-        fused: PackedBert | None = None,
-    ) -> torch.Tensor:
-        batches, forward = self._plan(texts, task, dtype, fused)
+        self, texts: Sequence[str], task: Task, dtype: torch.dtype, on_batch: Callable[[int], object] | None = None
+    ) -> np.ndarray:
+        batches, forward = self._plan(texts, task, dtype)
         parts = []
         run = on_each_core if can_pack(self.model) else map
         with memory_advice(f"Lower encoder.batch_tokens or encoder.{task}_tokens."):
@@ -168,24 +148,42 @@ class LocalEncoder(TextEncoder):
                 parts.append(part)
                 if on_batch:
                     on_batch(len(part))
-        return _in_text_order(parts, batches)
+        return _in_text_order(parts, batches).cpu().numpy()
+
+    @torch.inference_mode()
+    def _encode_in_int8(self, texts: Sequence[str], task: Task) -> np.ndarray:
+        pooled = pooled_vectors(self._int8_model, self.model[1].pooling_mode, self._token_ids(texts, task))
+        vectors = after_pooling(self.model, torch.from_numpy(np.stack(list(pooled))))
+        return torch.nn.functional.normalize(vectors[:, : self.model.truncate_dim]).numpy()
+
+    @cached_property
+    def _int8_model(self) -> Architecture:
+        """A copy of the weights, without any adapter, in ONNX Runtime."""
+        backbone = self.model.transformers_model
+        weights = {name.replace(".base_layer", ""): weight for name, weight in backbone.state_dict().items()}
+        architecture = self._architecture()
+        assert architecture
+        return architecture(backbone.config.to_dict(), lambda name: weights[name].float().numpy(), int8=True)
+
+    def _architecture(self) -> type[Architecture] | None:
+        is_plain = self.device.type == "cpu" and plain_pooling(self.model, self.prefixes.values())
+        return architecture_of(self.model.transformers_model.config.to_dict()) if is_plain else None
+
+    def _token_ids(self, texts: Sequence[str], task: Task) -> list[list[int]]:
+        inputs = [self.prefixes[task] + text for text in texts]
+        return self.model.tokenizer(inputs, truncation=True, max_length=self.max_tokens[task]).input_ids
 
     def _plan(
-        self,
-        texts: Sequence[str],
-        task: Task,
-        dtype: torch.dtype,
-        fused: PackedBert | None = None,
-        training: bool = False,
+        self, texts: Sequence[str], task: Task, dtype: torch.dtype, training: bool = False
     ) -> tuple[list[list[int]], Callable[[list[int]], torch.Tensor]]:
         """Length-sorted batches of positions in `texts`, and the function that encodes one."""
         limit = self.max_tokens[task]
         prefix = self.prefixes[task]
         if can_pack(self.model):
-            ids = self.model.tokenizer([prefix + text for text in texts], truncation=True, max_length=limit).input_ids
+            ids = self._token_ids(texts, task)
             budget = self._batch_tokens if training else min(self._batch_tokens, fair_share(sum(map(len, ids))))
             batches = packed_batches(list(map(len, ids)), budget)
-            packed = fused or PackedBert(self.model)
+            packed = PackedBert(self.model, few_shapes=dtype != torch.float32 and not training)
 
             def run(batch: list[int]) -> torch.Tensor:
                 return packed([ids[position] for position in batch])
@@ -197,26 +195,10 @@ class LocalEncoder(TextEncoder):
                 return self.model(batch_to_device(features, self.device), task=task)["sentence_embedding"]
 
         def forward(batch: list[int]) -> torch.Tensor:
-            with autocast(self.device, torch.float32 if fused else dtype):
+            with autocast(self.device, dtype):
                 return run(batch)[:, : self.model.truncate_dim].float()
 
         return batches, forward
-
-    def _frozen_type(self) -> torch.dtype | None:
-        """The type of the fused copy of the weights that encodes documents, where there can be one."""
-        fusable = can_pack(self.model) and (self.adapts_queries_only or not has_adapter(self.model))
-        if self._int8 and not (fusable and has_onednn()):
-            raise AgentIRError(
-                "int8 needs a BERT-type model, such as MiniLM or E5, on an x86 CPU. Set encoder.precision=auto."
-            )
-        return torch.int8 if self._int8 else self.dtype if fusable and self.dtype != torch.float16 else None
-
-    def reads_only_english(self) -> bool:
-        """Whether its vocabulary is too small for many languages, and has a token for nearly every English word."""
-        tokenizer = input_module(self.model, "document").tokenizer
-        with_words, without = self.count_tokens([_ENGLISH_WORDS, ""], "document")
-        knows_english = with_words - without <= len(_ENGLISH_WORDS.split()) + 1
-        return knows_english and len(tokenizer.get_vocab()) < _MULTILINGUAL_TOKENS
 
     def count_tokens(self, texts: Sequence[str], task: Task) -> list[int]:
         tokenizer = input_module(self.model, task).tokenizer
@@ -237,19 +219,15 @@ class LocalEncoder(TextEncoder):
             for task, prefix in self.prefixes.items()
         }
 
-    def _own_length(self, task: Task) -> int:
+    def _lengths(self, task: Task) -> tuple[int | None, int | None]:
         module = input_module(self.model, task)
-        return int(min(filter(None, [module.max_seq_length, most_tokens(module), _LONGEST_INPUT])))
+        return module.max_seq_length, most_tokens(module)
 
-    def _check_lengths(self) -> None:
-        for task, tokens in self.max_tokens.items():
-            positions = most_tokens(input_module(self.model, task))
-            if positions and tokens > positions:
-                raise AgentIRError(f"encoder.{task}_tokens is {tokens}, and {self.name} reads at most {positions}.")
+    def _vocabulary(self) -> dict[str, int]:
+        return input_module(self.model, "document").tokenizer.get_vocab()
 
-
-def _checked_requests(vectors: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
-    return check_finite(vectors.cpu().numpy(), lambda row: f"the request {texts[row][-60:]!r}")
+    def _weights_digest(self) -> str:
+        return model_digest(self.model, with_adapter=not self.adapts_queries_only)
 
 
 def _in_text_order(parts: Sequence[torch.Tensor], batches: Sequence[Sequence[int]]) -> torch.Tensor:

@@ -1,8 +1,7 @@
 """Loads a sentence-transformers model, and finds the device, precision and prefixes that suit it."""
 
-import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,15 @@ from typing import Any
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+from sentence_transformers.util import is_sentence_transformer_model
 
 from agentir.encoders.adapters import is_adapter_weight
 from agentir.encoders.devices import Hardware, choose_device, narrow_exactly
-from agentir.encoders.hosted import E5
+from agentir.encoders.onnx.model import POOLINGS
+from agentir.encoders.pretrained import weights_digest
 from agentir.errors import AgentIRError
 from agentir.settings import EncoderSettings
-from agentir.util.progress import in_threads
-from agentir.util.storage import value_digest
 
 
 def load_model(name: str, config: EncoderSettings, kind: Any = SentenceTransformer) -> Any:
@@ -29,13 +29,17 @@ def load_model(name: str, config: EncoderSettings, kind: Any = SentenceTransform
         raise AgentIRError(f"{name}: no such model folder. Give --model a folder or a Hugging Face name.")
     transformers.logging.disable_progress_bar()
     device = choose_device(config.device)
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and texts come in hundreds
+    loading: dict[str, Any] = {"dtype": torch.float32, "use_safetensors": None if config.allow_pickle else True}
+    loading |= {"attn_implementation": config.attention} if config.attention else {}
     try:
         with memory_advice("Choose a smaller model, or another encoder.device."):
             model = kind(
                 name,
                 device="cpu",
                 trust_remote_code=config.trust_remote_code,
-                model_kwargs={"dtype": torch.float32, "use_safetensors": None if config.allow_pickle else True},
+                model_kwargs=loading,
             )
             if Hardware.of(device).holds_16_bits(config.precision) and model.transformers_model is not None:
                 narrow_exactly(model.transformers_model)
@@ -59,9 +63,31 @@ def _prepare_decoder(model: Any) -> None:
     tokenizer = model.tokenizer
     if getattr(tokenizer, "pad_token", "") is None:
         tokenizer.pad_token = tokenizer.eos_token
-    # Left padding shifts positions, which only rotary embeddings do not notice.
-    if _pooling(model)[:1] == [("lasttoken", True)] and getattr(model.config, "rope_parameters", None):
-        tokenizer.padding_side = "left"
+    if _pooling(model)[:1] == [("lasttoken", True)] and _is_causal(model.transformers_model):
+        # No token sees the padding after it, so no mask is needed. Any mask would rule out flash attention.
+        tokenizer.padding_side = "right"
+        model.transformers_model.register_forward_pre_hook(_without_mask, with_kwargs=True)
+
+
+def _is_causal(backbone: Any) -> bool:
+    if backbone is None or not getattr(backbone.config, "is_causal", True):
+        return False
+    has_own_code = not type(backbone).__module__.startswith("transformers.")
+    layers = [module.is_causal for module in backbone.modules() if hasattr(module, "is_causal")]
+    return bool(layers) and all(layers) and not has_own_code
+
+
+def _without_mask(_: Any, arguments: tuple, options: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    mask = options.get("attention_mask")
+    is_padded_at_the_end = mask is not None and mask.ndim == 2 and bool(mask[:, 0].all())
+    return arguments, options | {"attention_mask": None} if is_padded_at_the_end else options
+
+
+def guessed_chat_template(name: str, model: SentenceTransformer) -> Any:
+    """How sentence-transformers would wrap texts in a chat template that the model's makers never asked for."""
+    modalities = getattr(model[0], "modality_config", {})
+    is_guessed = {"text", "message"} <= set(modalities) and not is_sentence_transformer_model(name)
+    return modalities["message"] if is_guessed else None
 
 
 @contextmanager
@@ -95,36 +121,21 @@ def most_tokens(module: Any) -> int | None:
     return positions if padding is None else positions - padding - 1
 
 
-def own_prefixes(name: str, model: SentenceTransformer) -> tuple[str, str]:
-    """The query and document prefixes that a model was trained with."""
-    prompts = model.prompts
-    default = prompts.get(model.default_prompt_name) or ""
-    query = prompts.get("query") or default
-    # sentence-transformers adds an empty `document` prompt, which must not hide the other spellings.
-    document = prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default
-    if not query and not document and re.search(E5, name.lower()):
-        return "query: ", "passage: "  # E5 needs these and does not ship them
-    return query, document
+def plain_pooling(model: Any, prefixes: Iterable[str] = ("any",)) -> bool:
+    """Whether the model tokenizes a text as it is, and then takes its first token or the mean of them all."""
+    if len(model) < 2 or (type(model[0]), type(model[1])) != (Transformer, Pooling):
+        return False
+    changes_text = model[0].processing_kwargs or "message" in model[0].modality_config
+    return model[1].pooling_mode in POOLINGS and (model[1].include_prompt or not any(prefixes)) and not changes_text
 
 
 def model_digest(model: SentenceTransformer, with_adapter: bool = True) -> str:
-    """A checksum of the weights, vocabulary and pooling.
-
-    Parameter names change between library versions, so they are left out. So is BERT's pooler, which
-    plays no part in the vectors and is made up at random when a checkpoint has none.
-    """
-
-    def checksum(parameter: torch.Tensor) -> str:
-        return hashlib.sha256(parameter.detach().cpu().float().contiguous().numpy().data).hexdigest()
-
-    parameters = [
-        parameter
-        for name, parameter in model.named_parameters()
-        if ".pooler." not in name and (with_adapter or not is_adapter_weight(name))
-    ]
-    weights = sorted(in_threads(checksum, parameters, torch.get_num_threads()))
+    """BERT's pooler is left out. It plays no part in the vectors, and is made up when a checkpoint has none."""
+    weights = dict(model.named_parameters())
+    names = [name for name in weights if ".pooler." not in name and (with_adapter or not is_adapter_weight(name))]
     truncation = [model.truncate_dim] if model.truncate_dim else []
-    return value_digest([weights, _pooling(model), model.tokenizer.get_vocab(), *truncation])
+    others = (_pooling(model), model.tokenizer.get_vocab(), *truncation)
+    return weights_digest(lambda name: weights[name].detach().cpu().float().contiguous().numpy(), names, *others)
 
 
 def _pooling(model: SentenceTransformer) -> list[tuple[str, bool]]:

@@ -1,19 +1,19 @@
-"""Runs a BERT on a CPU with no padding: a batch is one long row of tokens, split only for attention."""
+"""Runs a BERT in torch on a CPU with no padding: a batch is one long row of tokens, split only for attention."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as functional
-from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 from torch import Tensor
 from transformers import BertModel
 
-from agentir.encoders.kernels import fused_linear
+from agentir.encoders.models import plain_pooling
+from agentir.encoders.onnx.architectures import Bert
 
 _ROW_STEP = 16  # oneDNN compiles a kernel for each shape that it meets, so batches are filled up to a multiple
 T = TypeVar("T")
@@ -22,43 +22,28 @@ R = TypeVar("R")
 _SMALLEST_BATCH = 256  # tokens; smaller products are slow
 
 
-class _Layer(NamedTuple):
-    query_key_value: Callable[[Tensor], Tensor]
-    attention_output: Callable[[Tensor, Tensor], Tensor]  # given its input and the residual
-    expand: Callable[[Tensor], Tensor]
-    contract: Callable[[Tensor, Tensor], Tensor]
-
-
 def can_pack(model: Any) -> bool:
     """Whether `PackedBert` computes just what this sentence-transformers model does."""
-    if model.device.type != "cpu" or len(model) < 2 or (type(model[0]), type(model[1])) != (Transformer, Pooling):
+    if model.device.type != "cpu" or not plain_pooling(model):
         return False
     bert = model[0].auto_model
-    pooling = model[1]
     return (
         type(bert) is BertModel
-        and (bert.config.hidden_act, bert.config.is_decoder) == ("gelu", False)
-        and getattr(bert.config, "position_embedding_type", "absolute") == "absolute"
+        and Bert.is_usual(vars(bert.config))
         and not any(getattr(layer, "gradient_checkpointing", False) for layer in bert.encoder.layer)
-        and not (model[0].processing_kwargs or "message" in model[0].modality_config)
-        and pooling.pooling_mode in ("mean", "cls")
-        and pooling.include_prompt
     )
 
 
 class PackedBert:
-    """With no `frozen` type it calls the model's own modules, so it can be trained. With one, it runs on a copy."""
+    """It calls the model's own modules, so it can be trained."""
 
-    def __init__(self, model: Any, frozen: torch.dtype | None = None) -> None:
-        self._bert = model[0].auto_model
-        self._pooling = model[1].pooling_mode
-        self._head = list(model)[2:]
-        self._dtype = torch.bfloat16 if frozen == torch.bfloat16 else torch.float32
-        self._few_shapes = frozen is not None
-        self._layers = [_fused(layer, frozen) if frozen else _trainable(layer) for layer in self._bert.encoder.layer]
+    def __init__(self, model: Any, few_shapes: bool = False) -> None:
+        self._model = model
+        self._few_shapes = few_shapes
 
     def __call__(self, token_ids: Sequence[Sequence[int]]) -> Tensor:
         """Texts of equal length should be neighbours, since they then share an attention call."""
+        bert = self._model[0].auto_model
         count = len(token_ids)
         if self._few_shapes and (spare := -sum(map(len, token_ids)) % _ROW_STEP):
             token_ids = [*token_ids, [0] * spare]
@@ -66,16 +51,22 @@ class PackedBert:
         groups = [(len(list(group)), length) for length, group in groupby(lengths)]
         tokens = torch.tensor([token for ids in token_ids for token in ids])[None]
         positions = torch.cat([torch.arange(length) for length in lengths])[None]
-        hidden = self._bert.embeddings(tokens, torch.zeros_like(tokens), positions)[0].to(self._dtype)
-        for layer, own in zip(self._layers, self._bert.encoder.layer, strict=True):
-            attended = _attend(layer.query_key_value(hidden), groups, own.attention.self)
-            hidden = layer.attention_output(attended, hidden)
-            hidden = layer.contract(layer.expand(hidden), hidden)
+        hidden = bert.embeddings(tokens, torch.zeros_like(tokens), positions)[0]
+        for layer in bert.encoder.layer:
+            own = layer.attention.self
+            projected = torch.cat([own.query(hidden), own.key(hidden), own.value(hidden)], dim=1)
+            hidden = layer.attention.output(_attend(projected, groups, own), hidden)
+            hidden = layer.output(layer.intermediate(hidden), hidden)
         texts = hidden.float().split(lengths)[:count]
-        features = {"sentence_embedding": torch.stack([t.mean(0) if self._pooling == "mean" else t[0] for t in texts])}
-        for module in self._head:
-            features = module(features)
-        return features["sentence_embedding"]
+        is_mean = self._model[1].pooling_mode == "mean"
+        return after_pooling(self._model, torch.stack([text.mean(0) if is_mean else text[0] for text in texts]))
+
+
+def after_pooling(model: Any, pooled: Tensor) -> Tensor:
+    features = {"sentence_embedding": pooled}
+    for module in list(model)[2:]:
+        features = module(features)
+    return features["sentence_embedding"]
 
 
 def _attend(projected: Tensor, groups: Sequence[tuple[int, int]], attention: Any) -> Tensor:
@@ -89,32 +80,6 @@ def _attend(projected: Tensor, groups: Sequence[tuple[int, int]], attention: Any
             mixed = functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
         outputs.append(mixed.transpose(1, 2).reshape(count * length, -1))
     return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-
-
-def _trainable(layer: Any) -> _Layer:
-    own = layer.attention.self
-
-    def project(hidden: Tensor) -> Tensor:
-        return torch.cat([own.query(hidden), own.key(hidden), own.value(hidden)], dim=1)
-
-    return _Layer(project, layer.attention.output, layer.intermediate, layer.output)
-
-
-def _fused(layer: Any, dtype: torch.dtype) -> _Layer:
-    def normalized(block: Any) -> Callable[[Tensor, Tensor], Tensor]:
-        linear = fused_linear([block.dense], dtype)
-        norm = block.LayerNorm
-        weight = norm.weight.detach()
-        bias = norm.bias.detach()
-        return lambda x, residual: functional.layer_norm(linear(x).add_(residual), weight.shape, weight, bias, norm.eps)
-
-    own = layer.attention.self
-    return _Layer(
-        fused_linear([own.query, own.key, own.value], dtype),
-        normalized(layer.attention.output),
-        fused_linear([layer.intermediate.dense], dtype, gelu=True),
-        normalized(layer.output),
-    )
 
 
 def fair_share(tokens: int) -> int:

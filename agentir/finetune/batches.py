@@ -32,6 +32,7 @@ def training_rows(
         positives = {index.row(key): weight / total for key, weight in example.positives.items()}
         known = index.with_copies(index.rows_of((*example.positives, *example.relevant)))
         negatives = [row for row in map(index.row, example.negatives) if row not in known]
+        known |= index.rows_of(example.request.seen_ids).difference(negatives)  # a search skips them anyway
         yield TrainingRow(
             render(example), positives, tuple(negatives[:hard_negatives]), frozenset(known), example.weight
         )

@@ -1,7 +1,9 @@
 """Keeps the best weights, and finds where a killed run can resume."""
 
 import json
-from contextlib import suppress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,16 @@ _SCORES_FILE = "validation.json"
 
 
 class KeepBest(TrainerCallback):
-    """Validates before training and after each epoch, and keeps the best epoch: in `folder`, or else in memory."""
+    """Validates before training and after each epoch, and keeps the best epoch: in `folder`, or else in memory.
 
-    def __init__(self, model: torch.nn.Module, validate: Validator, folder: Path | None, steps_per_epoch: int) -> None:
+    What is validated and kept is moved back towards the first weights by `base_share`, and so forgets less of them.
+    """
+
+    def __init__(
+        self, model: torch.nn.Module, validate: Validator, folder: Path | None, steps_per_epoch: int, base_share: float
+    ) -> None:
+        self._base_share = base_share
+        self._first_weights = _copied(model) if base_share else {}
         self._model = model
         self._validate = validate
         self._folder = folder
@@ -33,7 +42,8 @@ class KeepBest(TrainerCallback):
         if folder and (folder / _SCORES_FILE).exists():
             self.scores = msgspec.json.decode((folder / _SCORES_FILE).read_bytes(), type=list[Score])
         else:
-            self._record(0)
+            with self.as_kept():
+                self._record(0)
 
     @property
     def best(self) -> Score:
@@ -41,10 +51,25 @@ class KeepBest(TrainerCallback):
         return max(self.scores, key=lambda score: (score.epoch > 0, score.step_recall, score.gain, score.epoch))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        epoch = state.global_step // self._steps_per_epoch
+        rounded = math.ceil if control.should_training_stop else math.floor  # the last epoch may be cut short
+        epoch = rounded(state.global_step / self._steps_per_epoch)
         if epoch > self.scores[-1].epoch:
             check_finite(self._model)
-            self._record(epoch)
+            with self.as_kept():
+                self._record(epoch)
+
+    @contextmanager
+    def as_kept(self) -> Iterator[None]:
+        """Put the model as it would be saved, and then back as training left it."""
+        was_training = self._model.training
+        in_training = _copied(self._model) if self._base_share else {}
+        weights = _trained(self._model)
+        for name, first in self._first_weights.items():
+            weights[name].lerp_(first.to(weights[name].device), self._base_share)
+        self._model.eval()
+        yield
+        self._model.train(was_training)
+        self._model.load_state_dict(in_training, strict=False)
 
     def restore_best(self) -> None:
         if self._folder:
@@ -53,16 +78,13 @@ class KeepBest(TrainerCallback):
             self._model.load_state_dict(self._best_weights, strict=False)
 
     def _record(self, epoch: int) -> None:
-        was_training = self._model.training
-        self._model.eval()
         score = self._validate(epoch)
-        self._model.train(was_training)
         log.info("Validation after epoch %d: step recall %.3f, gain %.3f.", epoch, score.step_recall, score.gain)
         self.scores.append(score)
         if self._folder:
             self._store(self._folder, score)
         elif self.best is score:
-            self._best_weights = {name: weight.to("cpu", copy=True) for name, weight in _trained(self._model).items()}
+            self._best_weights = _copied(self._model)
 
     def _store(self, folder: Path, score: Score) -> None:
         if self.best is score and score.epoch:
@@ -98,6 +120,10 @@ def load_trained(model: torch.nn.Module, path: Path) -> None:
 
 def _trained(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     return {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def _copied(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {name: weight.to("cpu", copy=True) for name, weight in _trained(model).items()}
 
 
 def latest_checkpoint(folder: Path) -> str | None:

@@ -24,6 +24,7 @@ from agentir.util.storage import disk_advice
 
 _TRAINED_FILE = "trained.safetensors"
 _STEPS_BETWEEN_LOGS = 5
+_LARGEST_TRAINED_VOCABULARY = 10_000
 
 
 def prepare(encoder: LocalEncoder, settings: TrainSettings, seed: int) -> None:
@@ -36,6 +37,7 @@ def prepare(encoder: LocalEncoder, settings: TrainSettings, seed: int) -> None:
         merge_adapter(model)
     else:
         model.float()
+        _freeze_large_vocabulary(model)
     encoder.adapts_queries_only = bool(settings.lora_rank) and settings.towers == "query"
     for name, parameter in model.named_parameters():
         if ".pooler." in name:  # it gets no gradient, and the other processes would wait for one
@@ -44,6 +46,13 @@ def prepare(encoder: LocalEncoder, settings: TrainSettings, seed: int) -> None:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if not keeps_dropout(settings, Hardware.of(encoder.device)):
         switch_dropout_off(model)
+
+
+def _freeze_large_vocabulary(model: Any) -> None:
+    """Few of its rows ever get a gradient, yet the optimiser would go through all of them at each step."""
+    table = model.transformers_model and model.transformers_model.get_input_embeddings()
+    if isinstance(table, torch.nn.Embedding) and table.num_embeddings > _LARGEST_TRAINED_VOCABULARY:
+        table.requires_grad_(False)
 
 
 def keeps_dropout(settings: TrainSettings, hardware: Hardware) -> bool:

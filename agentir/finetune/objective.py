@@ -1,5 +1,6 @@
 """The two ways to train, as one module whose output is the loss."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -23,6 +24,14 @@ NOT_FINITE = (
 
 _MINED_PER_ROW = 100
 _SAMPLED_BATCHES = 50
+_SAMPLED_DOCUMENTS = 300
+
+
+def suited_temperature(index: Index) -> float:
+    """A model whose cosines lie close together, as E5's and Granite's do, needs a lower one than MiniLM's 0.05."""
+    vectors = index.vectors(range(0, len(index), math.ceil(len(index) / _SAMPLED_DOCUMENTS)))
+    cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+    return float(np.clip(0.6 * cosines.std(), 0.01, 0.05).round(3)) if len(cosines) > 1 else 0.05
 
 
 class Objective(torch.nn.Module):
@@ -43,7 +52,7 @@ class Objective(torch.nn.Module):
         self._rows = rows
         self._settings = settings
         self._seed = seed
-        self._loss = loss or InfoNCE(settings.temperature)
+        self._loss = loss or InfoNCE(settings.temperature or suited_temperature(index))
         self.model = encoder.model
         self.schedule = Schedule(len(rows), settings.rows_per_batch * processes.count(), settings.accumulation, seed)
         self._mean_weight = fmean(row.weight for row in rows)

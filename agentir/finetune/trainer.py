@@ -1,7 +1,7 @@
 """Fine-tunes an encoder on labelled steps."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from agentir.finetune.batches import TrainingRow, training_rows
 from agentir.finetune.checkpoints import KeepBest
 from agentir.finetune.engine import optimize, prepare
 from agentir.finetune.objective import Objective
+from agentir.finetune.pacing import Pacing
 from agentir.finetune.validation import EncoderRun, Validator
 from agentir.fitting.options import FitOptions
 from agentir.index.index import Index
@@ -46,10 +47,12 @@ def fine_tune(
     validation: Sequence[Example],
     contexts: Sequence[Context],
     options: FitOptions,
+    is_promising: Callable[[], bool] | None = None,
 ) -> EncoderRun:
     """Leave `encoder` with the epoch that scored best on `validation`, resuming from a checkpoint if it can.
 
     It is trained on the first of `contexts`, and now and then on a request with parts dropped.
+    `is_promising` is asked once, early on. If it says no, training stops and no epoch is kept.
     """
     settings = options.train
     counts = InputCounts()
@@ -73,10 +76,14 @@ def fine_tune(
     )
 
     validator = Validator(encoder, index, validation, contexts[0], options.k, settings.towers == "both")
-    keeper = KeepBest(encoder.model, validator, options.checkpoints, objective.schedule.steps_per_epoch)
+    steps_per_epoch = objective.schedule.steps_per_epoch
+    keeper = KeepBest(encoder.model, validator, options.checkpoints, steps_per_epoch, settings.base_share)
+    pacing = Pacing(settings.minutes, is_promising and keeper.as_kept()(is_promising))
     if processes.count() > 1:
         _call_others(encoder, index, options)
-    optimize(objective, encoder, options, [keeper])
+    optimize(objective, encoder, options, [pacing, keeper])
+    if pacing.was_abandoned:
+        return EncoderRun(counts.requests, negatives, keeper.scores, 0, counts)
     keeper.restore_best()
     if settings.lora_rank and settings.lora_save == "merged":
         merge_adapter(encoder.model)
@@ -92,8 +99,10 @@ def assist() -> None:
         job = msgspec.json.decode(message, type=_Job)
         options = FitOptions(TrainSettings.parse(job.train), seed=job.seed, checkpoints=Path(job.checkpoints))
         encoder = LocalEncoder(job.model, EncoderSettings.parse(job.encoder))
+        index = Index.open(job.index)
+        encoder.recognise(index.parts.encoding)
         rows = LineFile(Path(job.checkpoints, _ROWS_FILE), TrainingRow)
-        optimize(_objective(encoder, Index.open(job.index), rows, options), encoder, options)
+        optimize(_objective(encoder, index, rows, options), encoder, options)
 
 
 def _call_others(encoder: LocalEncoder, index: Index, options: FitOptions) -> None:

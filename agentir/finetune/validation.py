@@ -27,6 +27,15 @@ class EncoderRun(NamedTuple):
     best_epoch: int
     inputs: InputCounts
 
+    @property
+    def best(self) -> Score:
+        return next(score for score in self.scores if score.epoch == self.best_epoch)
+
+    @property
+    def has_improved(self) -> bool:
+        """The gain counts too, since step recall often ties on few questions."""
+        return self.best.step_recall + self.best.gain > self.scores[0].step_recall + self.scores[0].gain
+
 
 class Validator:
     """When both towers move, it searches only the base model's near misses, to spare encoding the corpus."""

@@ -1,5 +1,6 @@
 """The training searches, their folds, and the scores on which every decision of a fit is made."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
@@ -11,12 +12,12 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from agentir.encoders.base import TextEncoder
-from agentir.evaluation.intervals import choose
+from agentir.evaluation.intervals import choose, standard_error
 from agentir.evaluation.metrics import new_evidence_recall, step_recall
 from agentir.evaluation.replay import Ids, search_all
 from agentir.evaluation.splits import shuffled
 from agentir.fitting.losses import EachAgainstNegatives
-from agentir.fitting.options import FitOptions
+from agentir.fitting.options import ENOUGH_QUESTIONS, FitOptions
 from agentir.formats.rows import by_episode
 from agentir.index.index import Index
 from agentir.protocols import Retriever
@@ -43,7 +44,8 @@ KINDS = _GOLD, _JUDGED, _RATED, _INFERRED, PRACTICE_CASES = (
 
 _KIND_OF_SOURCE = {"judge": _JUDGED, "log": _INFERRED, PRACTICE: PRACTICE_CASES}
 _NO_FOLD = -1
-_MOST_VALIDATED_SEARCHES = 1000
+MOST_VALIDATED_SEARCHES = 1000
+_NO_LOSS = 0.01  # of step recall, with a standard error added
 
 
 class TrainingSearch(NamedTuple):
@@ -246,11 +248,19 @@ class CrossValidation:
         self.options = options
         self.loss = options.loss or EachAgainstNegatives()
         self.validation = Validation(
-            sample_questions(validated, _MOST_VALIDATED_SEARCHES, options.seed), index, options.k
+            sample_questions(validated, MOST_VALIDATED_SEARCHES, options.seed), index, options.k
         )
         self.folds = list(self.validation.by_fold())
         self.can_fit = len(searches) >= FEWEST_SEARCHES and len(self.folds) > 1
+        self.can_show_no_loss = len(set(self.validation.questions)) >= ENOUGH_QUESTIONS
         self.choices: dict[str, Choice] = {}
+
+    def with_encoder(self, encoder: TextEncoder) -> "CrossValidation":
+        """Its decisions are recorded with this one's."""
+        other = copy.copy(self)
+        other.encoder = encoder
+        other.index = self.index.with_encoder(encoder)
+        return other
 
     def dense(self, context: Context | Mix, side: DocumentSide | None = None) -> MixedDense:
         return MixedDense(self.index, context if isinstance(context, Mix) else Mix.of(context), self.encoder, side)
@@ -258,6 +268,14 @@ class CrossValidation:
     def first_unless_beaten(self, decision: str, recalls: Mapping[str, Recalls]) -> str:
         """The first option, unless another leads it by more than a standard error."""
         self.choices[decision] = Choice(*self.validation.choose(recalls))
+        return self.choices[decision].chosen
+
+    def first_if_free(self, decision: str, recalls: Mapping[str, Recalls]) -> str:
+        """The first and cheaper of two options, if it is shown to lose next to nothing."""
+        cheap, full = recalls
+        losses = np.subtract(recalls[full], recalls[cheap]).tolist()
+        is_free = fmean(losses) + standard_error(losses, self.validation.questions) < _NO_LOSS
+        self.choices[decision] = Choice(cheap if is_free else full, {name: fmean(recalls[name]) for name in recalls})
         return self.choices[decision].chosen
 
     def highest(self, decision: str, recalls: Mapping[str, Recalls]) -> str:

@@ -1,6 +1,7 @@
 """Learns the fusion's weights, with the features of each search computed as if its question had not been trained on."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -25,10 +26,11 @@ from agentir.ranker.candidates import OWN_FEATURE, CandidateGenerator, Candidate
 from agentir.ranker.features import FEATURES
 from agentir.ranker.fusion import FIXED_WEIGHTS, MESSAGE_WEIGHTS, MOST_PROTECTED, Fusion, FusionWeights, HiddenLayer
 from agentir.ranker.ranker import UNTRAINED
-from agentir.ranker.request_vector import Mix, MixedDense
-from agentir.records import Choice
+from agentir.ranker.request_vector import QUESTION_ALONE, Mix, MixedDense
+from agentir.records import Choice, SearchRequest
 from agentir.retrievers.bm25 import BM25
 from agentir.settings import Context
+from agentir.util.cluster import batches, spread
 from agentir.util.progress import progress_bar
 
 _PULL_TO_FIXED = 10.0
@@ -38,19 +40,19 @@ _INPUT_SPREAD = 0.7
 
 
 class FusionInputs(NamedTuple):
-    dense_by_fold: Mapping[
-        int, MixedDense
-    ]  # each with a document side that was learned without that fold, or with none
+    dense_by_fold: Mapping[int, MixedDense]  # any document side was learned without that fold
     bm25: BM25
     scorers: Mapping[str, Scorer]
     loss: Loss
     uses_encoder: bool = True
     has_messages: bool = False
+    encodes_reasoning: bool = True
 
     def feature_names(self, *, with_feedback: bool) -> list[str]:
         has_documents = any(dense.side for dense in self.dense_by_fold.values())
         available = {"encoder": self.uses_encoder, "documents": has_documents, "feedback": with_feedback}
         available["messages"] = self.has_messages
+        available["encoded reasoning"] = self.encodes_reasoning
         available["passages"] = self.bm25.index.has_structure
         names = [name for name, each in FEATURES.items() if each.is_fitted and all(map(available.get, each.needs))]
         return names + [OWN_FEATURE + name for name in self.scorers if with_feedback]
@@ -95,18 +97,30 @@ class FusionFit:
         return self._weights_by_fold[fold]
 
     def _gather(self, candidates_of: Callable[[CandidateGenerator], Candidates]) -> list[Candidates]:
+        inputs = self._inputs
         searches = self._validation.searches
+        groups = [batch for numbers in self._validation.by_fold().values() for batch in batches(numbers)]
+        jobs = ((searches[group[0]].fold, [searches[number].request for number in group]) for group in groups)
+        can_travel = inputs.bm25.index.can_travel and not inputs.scorers
+        can_travel &= all(dense.encoder.can_travel for dense in inputs.dense_by_fold.values())
+        work = partial(_pools_of, inputs.dense_by_fold, inputs.bm25, inputs.scorers, candidates_of)
         pools: dict[int, Candidates] = {}
         with progress_bar("Learning the fusion", len(searches), "searches") as bar:
-            for fold, numbers in self._validation.by_fold().items():
-                requests = [searches[number].request for number in numbers]
-                generators = candidate_generators(
-                    requests, self._inputs.dense_by_fold[fold], self._inputs.bm25, self._inputs.scorers
-                )
-                for number, generator in zip(numbers, generators, strict=True):
-                    pools[number] = candidates_of(generator)
-                    bar.update()
+            for group, found in zip(groups, spread(work, jobs, can_travel=can_travel), strict=True):
+                pools.update(zip(group, found, strict=True))
+                bar.update(len(group))
         return [pools[number] for number in range(len(searches))]
+
+
+def _pools_of(
+    dense_by_fold: Mapping[int, MixedDense],
+    bm25: BM25,
+    scorers: Mapping[str, Scorer],
+    candidates_of: Callable[[CandidateGenerator], Candidates],
+    job: tuple[int, Sequence[SearchRequest]],
+) -> list[Candidates]:
+    fold, requests = job
+    return list(map(candidates_of, candidate_generators(requests, dense_by_fold[fold], bm25, scorers)))
 
 
 def _aimed_at_all_evidence(search: TrainingSearch) -> TrainingSearch:
@@ -139,15 +153,26 @@ def _fit(
 
 def choose_fusion(
     cv: CrossValidation, dense: DenseChoice, mix: Mix, bm25_context: Context
-) -> tuple[Fusion | None, Recalls]:
-    """The learned fusion, if there can be one, and the recalls of whichever fusion is to be used."""
+) -> tuple[Fusion | None, Mix, Recalls]:
+    """The learned fusion, if there can be one, its mix, and the recalls of whichever fusion is to be used."""
     validation = cv.validation
     recipe = replace(UNTRAINED.reading(cv.options.context), bm25_context=bm25_context)
     fixed = validation.step_recalls(validation.results(lambda fold: recipe.hybrid(dense.by_fold[fold])))
-    by_fold = {fold: each.with_mix(mix) for fold, each in dense.by_fold.items()}
-    fits = dict(fusion_fits(cv, by_fold)) if cv.options.train.learn_fusion else {}
+
+    def fits_with(mix: Mix) -> Iterator[tuple[str, FusionFit]]:
+        return fusion_fits(cv, {fold: each.with_mix(mix) for fold, each in dense.by_fold.items()})
+
+    fits = dict(fits_with(mix)) if cv.options.train.learn_fusion else {}
     if not fits:
-        return None, fixed
+        return None, mix, fixed
+    # The reasoning is most of what a search encodes, and BM25 reads it anyway.
+    if len(fits) == 2 and cv.can_show_no_loss and QUESTION_ALONE in mix.with_question:
+        kind, lighter = next(fits_with(mix.without_reasoning()))
+        options = {"skipped": lighter, "encoded": fits[kind]}
+        scores = {name: validation.step_recalls(fit.held_out_results(0)) for name, fit in options.items()}
+        if cv.first_if_free("reasoning", scores) == "skipped":
+            mix = mix.without_reasoning()
+            fits[kind] = lighter
     main = next(iter(fits.values()))
     protected = _choose_protection(cv, main) if dense.documents else 0
     recalls = {"learned": validation.step_recalls(main.held_out_results(protected)), "fixed": fixed}
@@ -155,7 +180,7 @@ def choose_fusion(
     if protected:  # the fixed fusion cannot protect new evidence
         chosen = "learned"
     cv.choices["fusion"] = Choice(chosen, means)
-    return as_fusion(fits, chosen == "learned", protected), recalls[chosen]
+    return as_fusion(fits, chosen == "learned", protected), mix, recalls[chosen]
 
 
 def fusion_fits(
@@ -169,7 +194,9 @@ def fusion_fits(
     requests = [visible(search.request, bm25) for search in searches]
     if sum(bool(request.question.strip()) for request in requests) >= FEWEST_SEARCHES:
         in_chats = sum(bool(request.messages) for request in requests) if cv.options.context == "auto" else 0
-        yield "with_question", FusionFit(inputs._replace(has_messages=in_chats >= FEWEST_SEARCHES), cv.validation)
+        encodes_reasoning = not any(dense.mix.skips_reasoning for dense in by_fold.values())
+        asked = inputs._replace(has_messages=in_chats >= FEWEST_SEARCHES, encodes_reasoning=encodes_reasoning)
+        yield "with_question", FusionFit(asked, cv.validation)
     if sum(bool(request.reasoning.strip()) for request in requests) >= FEWEST_SEARCHES:
         unasked = [search.without_question() for search in searches]
         yield "without_question", FusionFit(inputs, Validation(unasked, cv.index, cv.options.k))

@@ -43,7 +43,7 @@ def choose_label_weights(cv: CrossValidation) -> CrossValidation:
         choices[kind] = Choice(*validation.choose(options))
         best = options[choices[kind].chosen]
     chosen = CrossValidation(cv.index, cv.encoder, weighted(cv.searches, choices), cv.options)
-    chosen.choices |= choices
+    chosen.choices |= cv.choices | choices
     return chosen
 
 

@@ -36,7 +36,7 @@ def select(cv: CrossValidation) -> Selection:
     dense = choose_dense(cv, inputs.dense)
     # The joint part would double the tokens that a search encodes, and adds nothing to the fusion.
     fusion_mix = without_joint_part(dense.mix, cv.index, cv.encoder, cv.validation.searches, cv.loss)
-    fusion, recalls = choose_fusion(cv, dense, fusion_mix, inputs.bm25.best)
+    fusion, fusion_mix, recalls = choose_fusion(cv, dense, fusion_mix, inputs.bm25.best)
     untrained = UNTRAINED.reading(cv.options.context)
     recipe = replace(untrained, mix=dense.mix, bm25_context=inputs.bm25.best, fusion=fusion, fusion_mix=fusion_mix)
     trained = Ranker(recipe, dense.documents)

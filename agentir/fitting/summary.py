@@ -41,6 +41,7 @@ class FitSummary(Struct):
     mix: dict[str, float]
     risen: list[BoostedDocument]
     has_learned_ranker: bool  # False where an untrained recipe won validation
+    kept_recipe: bool = False  # True where the choices are an earlier fit's
 
     @property
     def tuned_the_encoder(self) -> bool:

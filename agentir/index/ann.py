@@ -135,17 +135,10 @@ class Approximate:
         else:
             rows = _found(index.search(query[None], min(index.ntotal, round(2 * count * effort)))[1])
             return rows[allowed[rows]][:count]
-        return _found(_search_among(index, query, count, allowed, options)[1])
+        return _found(search_among(index, query, count, allowed, options)[1])
 
 
-def flat_nearest(flat: Any, query: np.ndarray, k: int, allowed: np.ndarray) -> Ranking:
-    import faiss
-
-    scores, rows = _search_among(flat, query, k, allowed, faiss.SearchParameters())
-    return Ranking(rows[rows >= 0], scores[rows >= 0])
-
-
-def _search_among(index: Any, query: np.ndarray, k: int, allowed: np.ndarray, options: Any) -> tuple[Any, Any]:
+def search_among(index: Any, query: np.ndarray, k: int, allowed: np.ndarray, options: Any) -> tuple[Any, Any]:
     import faiss
 
     bits = np.packbits(allowed, bitorder="little")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from agentir.encoders.base import TextEncoder
 from agentir.encoders.loading import as_text_encoder, document_encoder, fits, local_encoder, query_encoder
 from agentir.errors import AgentIRError
 from agentir.formats.filters import parse_filter
-from agentir.index.ann import FLAT, flat_nearest
+from agentir.index.ann import FLAT
 from agentir.index.catalog import IdRows, KeyTable
+from agentir.index.flat import Flat
 from agentir.index.lexicon import Lexicon
 from agentir.index.matches import Ranking
 from agentir.index.metadata import MetadataTable
@@ -32,7 +33,7 @@ from agentir.runs.version import current_version, published
 from agentir.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL, EncoderSettings, IndexSettings, merge
 from agentir.stores.base import Store, downloaded
 from agentir.util.progress import log
-from agentir.util.storage import StrPath
+from agentir.util.storage import StrPath, value_digest
 
 _FILTER_SURPLUS = 4
 _FEW_ROWS = 2_000
@@ -111,6 +112,20 @@ class Index:
             return Index(MemoryParts(self.documents, encoder, settings), encoder)
         reuse_from = [self.parts.path] if isinstance(self.parts, StoredParts) else []
         return Index(write_index(folder, self.documents, encoder, settings, reuse_from).parts, encoder)
+
+    @property
+    def can_travel(self) -> bool:
+        """Whether a Ray worker that sees the same disk can open it."""
+        return isinstance(self.parts, StoredParts) and not self.store and self.encoder.can_travel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _opened_in_worker, (self.stored.path.resolve(), value_digest(self.stored.identity), self.encoder)
+
+    def with_encoder(self, encoder: TextEncoder) -> "Index":
+        """Both indexes share what either has loaded so far."""
+        twin = Index(self.parts)
+        vars(twin).update(vars(self), _encoder=encoder)
+        return twin
 
     def __len__(self) -> int:
         return self.parts.count
@@ -287,7 +302,7 @@ class Index:
         wanted = np.fromiter(rows, dtype=np.int64)
         if self.store or self.parts.approximate or isinstance(self.parts, MemoryParts):
             return self.parts.read_vectors(wanted)
-        return self._flat.reconstruct_batch(wanted)
+        return self._flat.vectors(wanted)
 
     def nearest(
         self, queries: np.ndarray, depths: Sequence[int], masks: Sequence[np.ndarray | None] | None = None
@@ -308,18 +323,12 @@ class Index:
         if approximate:  # a deeper search finds other rows, so a result would depend on its batch
             yield from map(approximate.nearest, queries, depths)
         else:
-            scores, rows = self._flat.search(queries, max(depths))
-            yield from (Ranking(rows[number, :depth], scores[number, :depth]) for number, depth in enumerate(depths))
+            yield from self._flat.nearest_of_all(queries, depths)
 
     def _nearest_allowed(self, query: np.ndarray, depth: int, allowed: np.ndarray) -> Ranking:
         """FAISS applies a wide filter as it searches. It may miss a narrow one's rows, so those are all scored."""
         if np.count_nonzero(allowed) > max(_FEW_ROWS, depth):
-            approximate = self.parts.approximate
-            found = (
-                approximate.nearest(query, depth, allowed)
-                if approximate
-                else flat_nearest(self._flat, query, depth, allowed)
-            )
+            found = (self.parts.approximate or self._flat).nearest(query, depth, allowed)
             if len(found.rows) == depth:
                 return found
         return self._nearest_among(query, depth, np.flatnonzero(allowed))
@@ -341,16 +350,17 @@ class Index:
         return Ranking.of(rows, scores, depth)
 
     @cached_property
-    def _flat(self) -> Any:
-        import faiss
-
-        flat = faiss.IndexFlatIP(self.parts.dimension)
-        flat.codes.resize(len(self) * flat.code_size)  # sets the room aside, so that `add` never doubles it
-        flat.codes.resize(0)
-        for start in range(0, len(self), SHARD_DOCUMENTS):
-            flat.add(self.parts.read_vectors(np.arange(start, min(start + SHARD_DOCUMENTS, len(self)))))
-        return flat
+    def _flat(self) -> Flat:
+        return Flat(len(self), self.parts.dimension, self.parts.read_vectors)
 
     @cached_property
     def _metadata(self) -> MetadataTable:
         return MetadataTable(self.documents)
+
+
+@lru_cache(1)
+def _opened_in_worker(path: Path, identity: str, encoder: TextEncoder) -> Index:
+    index = Index(StoredParts(path), encoder)
+    if value_digest(index.stored.identity) != identity:
+        raise AgentIRError(f"Its {path} is not this machine's. Keep --out on a disk that all the machines share.")
+    return index

@@ -1,18 +1,18 @@
 """Where an index's new vectors come from: this process, a Ray cluster, or the user's file."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from agentir.encoders.base import TextEncoder
-from agentir.encoders.loading import is_frozen, local_encoder
-from agentir.errors import AgentIRError, import_extra
+from agentir.errors import AgentIRError
 from agentir.records import Document
-from agentir.settings import EncoderSettings, VectorSettings
+from agentir.settings import VectorSettings
 from agentir.stores.base import AS_EMBEDDED
+from agentir.util.cluster import connected
 from agentir.util.linefile import LineFile
 
 Advance = Callable[[int], object]
@@ -31,7 +31,7 @@ Source = Callable[[Iterable[Batch], Advance], Iterator[tuple[Batch, np.ndarray]]
 def vector_source(documents: Sequence[Document], encoder: TextEncoder, settings: VectorSettings) -> Source:
     if settings.file:
         return _VectorFile(settings.file, documents, encoder, settings.check_file)
-    if settings.ray and not is_frozen(encoder):
+    if settings.ray and encoder.can_travel:
         return partial(_encode_on_ray, encoder, settings)
     return lambda batches, advance: ((batch, encoder.encode_documents(batch.documents, advance)) for batch in batches)
 
@@ -87,44 +87,20 @@ def _encode_on_ray(
     encoder: TextEncoder, settings: VectorSettings, batches: Iterable[Batch], advance: Advance
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """A task for each shard. Vectors come back to this process, so the workers need no shared disk."""
-    ray = import_extra("ray", "ray")
-    encoding = encoder.document_encoding()
-    name = str(Path(encoder.name).resolve()) if Path(encoder.name).is_dir() else encoder.name
-    for_workers = encoder.settings.model_copy(update=encoding.settings).model_dump_json()
-    connects = not ray.is_initialized()
-    if connects:
-        try:
-            ray.init(address=settings.ray, log_to_driver=False, logging_level="error")
-        except (OSError, ValueError) as error:
-            raise AgentIRError(f"Cannot reach Ray at {settings.ray} ({error}). Check --ray.") from None
     running: dict[Any, Batch] = {}
-    try:
+    with connected(str(settings.ray)) as ray:
         resource = "GPU" if ray.cluster_resources().get("GPU") and encoder.settings.device != "cpu" else "CPU"
         task = ray.remote(num_gpus=int(resource == "GPU"), max_calls=0, max_retries=5)(_encode_in_worker)
         stream = iter(batches)
         while True:
             while len(running) < 2 * ray.cluster_resources().get(resource, 1) and (batch := next(stream, None)):
-                running[task.remote(name, for_workers, encoding.fingerprint, batch.documents)] = batch
+                running[task.remote(encoder, batch.documents)] = batch
             if not running:
                 return
             (done,), _ = ray.wait(list(running))
             advance(len(running[done].rows))
             yield running.pop(done), ray.get(done)
-    except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", error)
-        raise AgentIRError(f"A Ray worker failed: {cause} Finished shards are kept; run the command again.") from None
-    finally:
-        if connects:
-            ray.shutdown()
 
 
-def _encode_in_worker(name: str, settings: str, fingerprint: str, documents: list[Document]) -> np.ndarray:
-    encoder = _worker_encoder(name, settings)
-    if encoder.document_encoding().fingerprint != fingerprint:
-        raise AgentIRError(f"Its copy of '{name}' differs from this machine's.")
+def _encode_in_worker(encoder: TextEncoder, documents: list[Document]) -> np.ndarray:
     return encoder.encode_documents(documents)
-
-
-@cache
-def _worker_encoder(name: str, settings: str) -> TextEncoder:
-    return local_encoder(name, EncoderSettings.model_validate_json(settings))

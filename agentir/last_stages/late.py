@@ -10,7 +10,8 @@ from sentence_transformers import MultiVectorEncoder
 from sentence_transformers.util import batch_to_device
 
 from agentir.encoders.base import Task
-from agentir.encoders.models import model_digest, own_prefixes
+from agentir.encoders.models import model_digest
+from agentir.encoders.pretrained import own_prefixes
 from agentir.encoders.reader import Reader
 from agentir.index.tokens import Codec, TokenStore
 from agentir.records import Document, SearchRequest
@@ -23,7 +24,8 @@ _REMEMBERED_REQUESTS = 2048
 class LateModel(Reader):
     def __init__(self, name: str, settings: LateSettings, runtime: EncoderSettings) -> None:
         super().__init__(name, MultiVectorEncoder, settings, runtime)
-        self._markers = dict(zip(("query", "document"), own_prefixes(name, self.model), strict=True))
+        prefixes = own_prefixes(name, self.model.prompts, self.model.default_prompt_name)
+        self._markers = dict(zip(("query", "document"), prefixes, strict=True))
         lengths = {key: self.window(getattr(settings, key), key) for key in ("request_tokens", "document_tokens")}
         self.settings = settings.changed(lengths)
         inputs = self.model[0]

@@ -18,6 +18,8 @@ from agentir.synth.evidence import with_evidence
 from agentir.util.progress import log
 from agentir.util.text import normalize
 
+_MOST_HELD_OUT = 1000  # episodes, which show a gain of under two points
+
 
 @dataclass(frozen=True)
 class Split:
@@ -83,7 +85,8 @@ def read_split(inputs: Inputs, documents: Sequence[Document], test_share: float,
         test = [episode for episode, found in zip(joined.episodes, joined.found_in, strict=True) if found is test_set]
     else:
         joined = join_log(logs, QuestionFinder([train_set]))
-        test = split(joined.episodes, test_share=test_share, seed=seed)[1]
+        share = min(test_share, _MOST_HELD_OUT / len(joined.episodes))
+        test = split(joined.episodes, test_share=share, seed=seed)[1]
 
     known = {normalize(question.text) for question in (*questions.train, *questions.test)}
     keys = QuestionKeys((episode.trajectory for episode in joined.episodes + test), known if test_set else ())

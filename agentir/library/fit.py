@@ -1,43 +1,56 @@
 """From labelled searches to a retriever: choose a recipe, and tune the encoder if that is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+import msgspec
+
 from agentir.context import InputCounts
 from agentir.encoders.loading import is_frozen
+from agentir.encoders.pretrained import PretrainedEncoder
 from agentir.encoders.query_adapter import without_adapter
 from agentir.errors import AgentIRError
 from agentir.finetune import processes
 from agentir.finetune.validation import EncoderRun, Validator
-from agentir.fitting.cross_validation import CrossValidation, TrainingSearch, Validation, training_searches
+from agentir.fitting.cross_validation import (
+    MOST_VALIDATED_SEARCHES,
+    CrossValidation,
+    TrainingSearch,
+    training_searches,
+)
 from agentir.fitting.document_side import OFFSET_PENALTIES, DocumentLearner, boosted_documents
 from agentir.fitting.label_weights import choose_label_weights, weighted
+from agentir.fitting.losses import EachAgainstNegatives
 from agentir.fitting.options import FitOptions, SplitRows
+from agentir.fitting.precision import choose_precision
 from agentir.fitting.query_adapter import choose_adapter
-from agentir.fitting.recipe import Selection, ablations, for_tuned_encoder, select, winner_without, without_learning
+from agentir.fitting.recipe import ablations, select, winner_without, without_learning
 from agentir.fitting.summary import FitSummary
 from agentir.index.index import Index
 from agentir.last_stages.fit import fit_last_stages
+from agentir.library.encoder_tuning import tune_encoder
 from agentir.library.held_out import question_hash, training_questions
+from agentir.library.retraining import ChosenRecipe
 from agentir.library.tuned import Tuned
-from agentir.protocols import Retriever
+from agentir.ranker.document_side import LearnedDocuments
 from agentir.ranker.ranker import Ranker
-from agentir.records import Choice, Example
-from agentir.settings import Mode, SearchSettings
+from agentir.ranker.request_vector import MixedDense
+from agentir.records import Choice
 from agentir.synth.evidence import only_echoes_its_retriever
 from agentir.util.progress import log
 
 
 def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
     """Choose a ranker, and then tune the encoder if that is asked for. Neither `index` nor its encoder is changed."""
-    encoder = index.encoder
-    tunes = options.train.tune_encoder
-    if tunes and is_frozen(encoder):
+    train = options.train
+    if (train.tune_encoder or train.minutes) and is_frozen(index.encoder) and train.tune_encoder is not False:
         raise AgentIRError(
             "The weights of a hosted or your own encoder cannot be tuned. Leave the trainer's settings out."
         )
+    if train.minutes and processes.count() > 1:
+        raise AgentIRError("train.minutes works in one process. With a launcher, set train.epochs instead.")
     if options.last_stages and processes.count() > 1:
         raise AgentIRError("late.model and reranker.model train in one process. Run the command without a launcher.")
     searches = training_searches(rows.latest(), index, rows.question_of, options.seed)
@@ -46,26 +59,31 @@ def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
             "Every labelled search had already been shown all its evidence, so there is nothing to learn."
         )
     log.info("Choosing a recipe by cross-validation on %d questions.", len(rows.questions))
-    cv = choose_label_weights(CrossValidation(index, encoder, searches, options))
+    cv = choose_label_weights(choose_precision(CrossValidation(index, index.encoder, searches, options)))
+    encoder = cv.encoder
+    index = cv.index
     selection = select(cv)
-    if not tunes and only_echoes_its_retriever(rows.all):
+    is_echo = only_echoes_its_retriever(rows.all)
+    if not train.tune_encoder and is_echo:
         log.warning("The logs show nothing but searches and their hits, so there is nothing to learn from them yet.")
         selection = without_learning(selection, cv)
-    elif not tunes and rows.is_all_practice and not selection.has_learned_ranker:
+    elif not train.tune_encoder and rows.is_all_practice and not selection.has_learned_ranker:
         # Made-up requests cannot say which untrained recipe suits real ones.
         selection = without_learning(selection, cv)
     retriever = Tuned(index, encoder, selection.winner, selection.inputs.dense.best, index, options.scorers)
     held_rows = rows.validation()
 
-    if tunes:
-        run, tuned = _tune_encoder(rows, held_rows, selection, cv)
-        if _keeps_tuning(retriever, tuned, training_searches(held_rows, index, rows.question_of, options.seed), cv):
-            retriever = tuned
+    weights = without_adapter(encoder)
+    may_probe = train.tune_encoder is None and train.minutes and not is_echo
+    if (train.tune_encoder or may_probe) and isinstance(weights, PretrainedEncoder):
+        run, tuned = tune_encoder(weights, rows, selection, cv)
+        retriever = tuned or retriever
     else:
         untuned = Validator(encoder, index, held_rows, retriever.context, options.k, both_towers=False)(0)
         run = EncoderRun(sum(1 for _ in rows.training()), 0.0, [untuned], 0, InputCounts())
     # For a local model it has helped only where evidence recurs, which a document side shows.
-    may_help = is_frozen(encoder) or (selection.winner.documents and not tunes)
+    is_untuned = retriever.encoder is encoder and not train.tune_encoder
+    may_help = is_frozen(encoder) or (selection.winner.documents and is_untuned)
     adapts = may_help and options.train.tune_encoder is not False
     adapted = choose_adapter(selection, cv) if adapts else None
     if adapted:
@@ -108,62 +126,48 @@ def _summary(
     )
 
 
-def _tune_encoder(
-    rows: SplitRows, held_rows: list[Example], selection: Selection, cv: CrossValidation
-) -> tuple[EncoderRun, Tuned]:
-    from agentir.encoders.local import LocalEncoder
-    from agentir.finetune.trainer import fine_tune
-
-    base = without_adapter(cv.encoder)
-    assert isinstance(base, LocalEncoder)
-    options = cv.options
-    encoder = base.trainable_copy()
-    fullest_first = list(selection.inputs.dense.recalls)[::-1]
-    run = fine_tune(encoder, cv.index, rows.training(), held_rows, fullest_first, options)
-    index = cv.index
-    if options.train.towers == "both":
-        index = index.encoded_with(encoder, options.checkpoints and options.checkpoints / "index")
-    learned = for_tuned_encoder(selection, CrossValidation(index, encoder, cv.searches, options), fullest_first[0])
-    return run, Tuned(index, encoder, learned, fullest_first[0], cv.index, options.scorers)
-
-
-def _keeps_tuning(base: Tuned, tuned: Tuned, held_out: Sequence[TrainingSearch], cv: CrossValidation) -> bool:
-    """Tuning stands unless it loses by more than a standard error, in dense search or in the mode that ships."""
-    if not held_out:
-        return True
-    validation = Validation(held_out, base.index, cv.options.k)
-
-    rivals = {"tuned": tuned, "untuned": base}
-    chosen, means = validation.choose({name: validation.of(_unseen(each, "dense")) for name, each in rivals.items()})
-    if chosen == "tuned" and base.ranker.recipe.mode == "hybrid":
-        fused = {name: validation.of(_unseen(each, "hybrid")) for name, each in rivals.items()}
-        fused_choice, fused_means = validation.choose(fused)
-        if fused_choice == "untuned":
-            chosen, means = fused_choice, fused_means
-    cv.choices["encoder"] = Choice(chosen, means)
-    return chosen == "tuned"
-
-
-def _unseen(retriever: Tuned, mode: Mode) -> Retriever:
-    """Without its document side, which has seen the held-out questions."""
-    learned = Ranker(retriever.ranker.recipe)
-    return learned.retriever(retriever.index, lambda: retriever.encoder, SearchSettings(mode=mode), retriever.scorers)
-
-
 def fit_again(measured: Tuned, rows: SplitRows, options: FitOptions) -> Tuned:
-    """Fit a measured retriever to more rows. Tuned weights are not trained twice, so then only the document side is."""
-    assert measured.summary
-    if not (measured.summary.best_epoch or measured.last_stages):
-        train = options.train.changed({"tune_encoder": options.train.tune_encoder and False})
+    """Fit a measured retriever to more rows.
+
+    Only the document side is learned again where weights were tuned, or where the recipe had all the rows it can use.
+    """
+    summary = measured.summary
+    assert summary
+    is_settled = summary.rows > 2 * MOST_VALIDATED_SEARCHES and not summary.tuned_the_encoder
+    if not (summary.best_epoch or measured.last_stages or is_settled):
+        train = options.train.changed({"tune_encoder": options.train.tune_encoder and False, "minutes": None})
         return fit_retriever(rows, measured.base, replace(options, train=train))
     ranker = measured.ranker
     if ranker.documents:
-        searches = training_searches(rows.latest(), measured.index, rows.question_of, options.seed)
-        searches = weighted(searches, measured.choices)
-        cv = CrossValidation(measured.index, measured.encoder, searches, options)
-        penalty = OFFSET_PENALTIES[measured.choices["document_side"].chosen]
-        ranker = Ranker(ranker.recipe, DocumentLearner(cv.dense(ranker.recipe.mix), searches, cv.loss).fit(penalty))
-    return replace(measured, ranker=ranker, trained_on=_trained_on(rows, measured.base))
+        dense = Ranker(ranker.recipe).dense(measured.index, measured.encoder)
+        ranker = Ranker(ranker.recipe, _learned_again(dense, rows, measured.choices, options)[0])
+    return replace(measured, ranker=ranker, trained_on={*measured.trained_on, *_trained_on(rows, measured.base)})
+
+
+def fit_with_recipe(chosen: ChosenRecipe, rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
+    """Keep every decision of an earlier fit, and learn the document side from these rows."""
+    log.info("The logs have changed little, so the recipe that %d questions chose is kept.", len(chosen.questions))
+    summary = msgspec.structs.replace(chosen.summary, rows=sum(1 for _ in rows.training()), kept_recipe=True)
+    precision = summary.choices.get("request_precision")
+    if precision and isinstance(index.encoder, PretrainedEncoder):
+        index = index.with_encoder(index.encoder.in_precision(precision.chosen))
+    documents = None
+    if chosen.has_documents:
+        dense = Ranker(chosen.recipe).dense(index, index.encoder)
+        documents, searches = _learned_again(dense, rows, summary.choices, options)
+        summary.risen = boosted_documents(Ranker(chosen.recipe, documents).dense(index, index.encoder), searches)
+    ablations = {name: Ranker(recipe, documents if has else None) for name, (recipe, has) in chosen.ablations.items()}
+    trained_on = chosen.questions | _trained_on(rows, index)
+    ranker = Ranker(chosen.recipe, documents)
+    return Tuned(index, index.encoder, ranker, summary.context, index, {}, {}, summary, trained_on, ablations.copy)
+
+
+def _learned_again(
+    dense: MixedDense, rows: SplitRows, choices: Mapping[str, Choice], options: FitOptions
+) -> tuple[LearnedDocuments, list[TrainingSearch]]:
+    searches = weighted(training_searches(rows.latest(), dense.index, rows.question_of, options.seed), choices)
+    learner = DocumentLearner(dense, searches, options.loss or EachAgainstNegatives())
+    return learner.fit(OFFSET_PENALTIES[choices["document_side"].chosen]), searches
 
 
 def _trained_on(rows: SplitRows, base: Index) -> set[str]:

@@ -23,7 +23,7 @@ from agentir.logs.served import SERVED_FORMATS, hashed_id
 from agentir.logs.transcript import Transcript, user_of
 from agentir.records import Trajectory
 from agentir.runs.owner import RunFolder
-from agentir.runs.version import CHECKPOINTS, MODEL, STAGES_FILE, VERSIONS, published
+from agentir.runs.version import CHECKPOINTS, MODEL, REUSABLE, STAGES_FILE, VERSIONS, published
 from agentir.settings import ReadSettings
 from agentir.teacher.notes import NOTES_FILE, Notes
 from agentir.teacher.practice import case_id
@@ -119,8 +119,8 @@ class _Trace:
         """A version never changes, so the run gets a new one. What a stopped command left is thrown away."""
         run = RunFolder(path)
         with run.locked("forget"):
-            remove(path / CHECKPOINTS)
-            remove(path / "replies")
+            for cache in (CHECKPOINTS, REUSABLE, "replies"):
+                remove(path / cache)
             run.start_from(run.current, with_index=True)
             changed = self.remove_from(_our_files(run.draft))
             if changed and run.current:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from agentir.agent.excerpts import usual_budget
 from agentir.encoders.base import TextEncoder
-from agentir.encoders.card import store_model_name
+from agentir.encoders.card import read_card, store_model_name
 from agentir.encoders.loading import fits, is_frozen
+from agentir.encoders.pretrained import PretrainedEncoder
 from agentir.errors import AgentIRError
 from agentir.fitting.summary import FitSummary
 from agentir.index.index import Index
@@ -19,6 +20,7 @@ from agentir.index.tokens import TOKENS_FOLDER
 from agentir.index.writing import link_index, write_copy
 from agentir.last_stages.stage import LATE, RERANKER, LastStage, open_last_stages, with_last_stages
 from agentir.library.held_out import save_training_questions
+from agentir.library.model_card import write_model_card
 from agentir.library.versions import publish, searches
 from agentir.protocols import Retriever, Scorer
 from agentir.ranker.document_side import push_vectors
@@ -51,8 +53,13 @@ class Tuned:
     def open(cls, version: Version, base: Index, summary: FitSummary) -> "Tuned":
         """Read back what `write` wrote. Where the weights are the base model's, its cached vectors are used again."""
         index = Index.open(version.index)
+        if isinstance(base.parts, StoredParts) and base.parts.path == version.index:
+            index = base  # with the searches that it remembers
         model = str(version.model)
         runtime = base.encoder.settings
+        card = read_card(model)
+        if card and isinstance(base.encoder, PretrainedEncoder):
+            base = base.with_encoder(base.encoder.in_precision(card.request_precision))
         encoder = index.load_encoder(model, runtime) if summary.tuned_the_encoder else base.encoder
         stages = open_last_stages(model, {LATE: LateSettings(), RERANKER: LastStageSettings()}, runtime, index)
         ablations = {folder.name: Ranker.load(folder) for folder in (version.folder / VARIANTS).glob("*")}
@@ -111,6 +118,8 @@ class Tuned:
             self.encoder.save(draft, self.context, replace(parts.encoding, model=document_model))
             self.ranker.save(draft)
             save_training_questions(draft, self.trained_on)
+            if self.summary and self.summary.best_epoch:
+                write_model_card(draft, self.base.encoder.name, self.summary)
             for kind, stage in self.last_stages.items():
                 stage.save(draft / kind)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,6 +13,7 @@ from agentir.logs.hits import is_named, is_plain_text, unparsed_start
 from agentir.logs.joined import ResultSplitter
 from agentir.logs.shingles import Overlap, ShingleIndex, shingles
 from agentir.records import Document, Hit, Trajectory
+from agentir.util.cluster import batches, is_on_cluster, spread
 from agentir.util.progress import log
 from agentir.util.text import normalize, words
 
@@ -74,9 +75,14 @@ class HitMatcher:
 
     def match_all(self, trajectories: Sequence[Trajectory]) -> list[Trajectory]:
         """Where a log's hits are nearly all in the corpus, those that are not have been deleted from it."""
-        hits = (hit for each in trajectories for step in each.steps for hit in (*step.hits, *step.opened))
-        self._prepare({hit.text for hit in hits if hit.text and not self._named(hit)})
-        matched = list(map(self.match, trajectories))
+        matched = []
+        if is_on_cluster() and not self._propose:
+            for batch, methods, plain_texts in spread(partial(_matched, list(self._documents)), batches(trajectories)):
+                matched += batch
+                self._methods += methods
+                self._plain_texts += plain_texts
+        else:
+            matched = self._match_together(trajectories)
         if self._plain_texts:
             log.warning(
                 "%d search result(s) could not be taken apart into hits, and give no evidence: they are plain text in "
@@ -87,6 +93,11 @@ class HitMatcher:
         if self._methods["id"] + self._methods["url"] + self._methods["title"] < _SAME_CORPUS * named:
             return matched
         return list(map(self._with_deletions, trajectories, matched))
+
+    def _match_together(self, trajectories: Sequence[Trajectory]) -> list[Trajectory]:
+        hits = (hit for each in trajectories for step in each.steps for hit in (*step.hits, *step.opened))
+        self._prepare({hit.text for hit in hits if hit.text and not self._named(hit)})
+        return list(map(self.match, trajectories))
 
     def _with_deletions(self, logged: Trajectory, matched: Trajectory) -> Trajectory:
         """An episode relied on each search's first hit, on what it opened, and on what its answer names or quotes."""
@@ -218,6 +229,13 @@ class HitMatcher:
         best = self._found_among(rows, hit.text) if hit.text else None
         there = self._found_among(numbered, hit.text) if best and numbered else None
         return [best.row] if best and (not there or there.share < best.share / 2) else numbered
+
+
+def _matched(
+    documents: Sequence[Document], trajectories: Sequence[Trajectory]
+) -> tuple[list[Trajectory], Counter[str], int]:
+    matcher = HitMatcher(documents)
+    return matcher._match_together(trajectories), matcher._methods, matcher._plain_texts
 
 
 def _is_drawn_on(hit: Hit, conclusion: str) -> bool:

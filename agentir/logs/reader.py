@@ -20,6 +20,7 @@ from agentir.logs.tally import Tally, listed
 from agentir.logs.transcript import Transcript
 from agentir.records import Trajectory
 from agentir.settings import ReadSettings
+from agentir.util.cluster import is_on_cluster, spread
 from agentir.util.outputs import is_folder_of
 from agentir.util.progress import log
 from agentir.util.storage import atomic_file
@@ -54,8 +55,11 @@ class LogReader:
         self._skipped = 0
 
     def __iter__(self) -> Iterator[Trajectory]:
-        for path, files in files_by_log(self._files).items():
-            yield from self._read(episodes_of_log(files), files[0].path if len(files) == 1 else path)
+        logs = files_by_log(self._files)
+        is_shared_out = is_on_cluster() and len(logs) > 1 and all(file.is_file() for file in self._files)
+        found = spread(_parsed, map(_absolute, logs.values())) if is_shared_out else map(episodes_of_log, logs.values())
+        for (path, files), records in zip(logs.items(), found, strict=True):
+            yield from self._read(records, files[0].path if len(files) == 1 else path)
         yield from self._read(episodes_in(self._records), Path("logs"))
         counts = self._tally.counts
         _refuse_if_mostly_unreadable(self.name, counts["episodes"], self._skipped, self._problems)
@@ -68,7 +72,7 @@ class LogReader:
     def summary(self) -> dict[str, Any]:
         return self._tally.summary() | {"skipped": self._skipped, "problems": self._problems}
 
-    def _read(self, found: Iterator[Found], path: Path) -> Iterator[Trajectory]:
+    def _read(self, found: Iterable[Found], path: Path) -> Iterator[Trajectory]:
         readable = unreadable = 0
         first_problem = ""
         name = replace_surrogates(path.name)[0]
@@ -135,6 +139,14 @@ class LogReader:
         if not self._tally.other_tools:
             return "The episodes call no tools. See docs/logs.md for the formats."
         return f"Tools seen: {listed(self._tally.other_tools)}. Name the one that searches with --search-tool."
+
+
+def _absolute(files: Sequence[TextFile]) -> list[Path]:
+    return [file.path.absolute() for file in files]
+
+
+def _parsed(paths: Sequence[Path]) -> list[Found]:
+    return list(episodes_of_log(list(map(TextFile, paths))))
 
 
 def _refuse_if_mostly_unreadable(name: str, readable: int, unreadable: int, problems: Sequence[str]) -> None:

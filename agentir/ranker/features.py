@@ -179,7 +179,7 @@ def _best_documents(search: SearchState, rows: np.ndarray, scores: np.ndarray) -
 class Definition(NamedTuple):
     compute: Callable[[SearchState], Feature]
     words: str  # for an explanation, which adds up the features that have the same
-    needs: tuple[Literal["encoder", "documents", "feedback", "passages", "messages"], ...] = ()
+    needs: tuple[Literal["encoder", "encoded reasoning", "documents", "feedback", "passages", "messages"], ...] = ()
     is_fitted: bool = True  # False for those that proved idle, and that only stored models still weigh
 
 
@@ -200,7 +200,7 @@ FEATURES = {
     "named_reasoning": Definition(named_reasoning, _TITLE, is_fitted=False),
     "named_by_shown": Definition(named_by_shown, "title named by an earlier hit", is_fitted=False),
     "cosine_query": Definition(cosine_query, MEANING, ("encoder",)),
-    "cosine_step": Definition(cosine_step, MEANING, ("encoder",)),
+    "cosine_step": Definition(cosine_step, MEANING, ("encoder", "encoded reasoning")),
     "cosine_question": Definition(cosine_question, MEANING, ("encoder",)),
     "offset": Definition(offset, _NEEDED_BEFORE, ("encoder", "documents")),
     "times_needed": Definition(times_needed, _NEEDED_BEFORE, ("documents",), is_fitted=False),

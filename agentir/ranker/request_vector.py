@@ -45,6 +45,14 @@ class Mix(Struct, frozen=True):
         *_, last = self.with_question
         return "reasoning" if last in (STEP, QUESTION_ALONE) else last
 
+    @property
+    def skips_reasoning(self) -> bool:
+        """Whether a request that has a question is encoded as only that and its query."""
+        return self.with_question.keys() == {"query", QUESTION_ALONE}
+
+    def without_reasoning(self) -> "Mix":
+        return replace(self, with_question={part: self.with_question[part] for part in ("query", QUESTION_ALONE)})
+
     def weights_for(self, request: SearchRequest) -> Weights:
         if request.question.strip():
             return self.with_question

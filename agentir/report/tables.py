@@ -31,15 +31,18 @@ _MEASURES = {
 }
 _CHOICES = {
     **{kind: f"Weight of {kind}" for kind in ("a model's labels", "ratings", "logs alone", "practice cases")},
+    "request_precision": "Precision of requests",
     "context": "Best single input for the encoder",
     "bm25_context": "Input for BM25",
     "pointing": "Weight of what the best documents name",
     "request_vector": "Request vector",
     "document_side": "Document side",
     "protection": "Places protected for new evidence",
+    "reasoning": "The reasoning, in the fusion's encoder",
     "fusion": "Fusion",
     "retriever": "Retriever",
     "query_adapter": "Query adapter",
+    "probe": "Probe of tuning, on the held-out questions",
     "encoder": "Encoder, on the held-out questions",
     "late": "Weight of late interaction",
     "reranker": "Weight of the reranker",

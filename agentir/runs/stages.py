@@ -14,7 +14,7 @@ from agentir.util.progress import log
 from agentir.util.storage import read_stored, tree_digest, value_digest, write_json
 
 # Raise this when a change to the code alters what a stage produces.
-_METHOD_VERSION = 7
+_METHOD_VERSION = 8
 
 
 class _Stage(Struct):

@@ -17,6 +17,7 @@ from agentir.util.storage import read_stored
 RUN_FILE = "retriever.json"
 VERSIONS, HISTORY, CANDIDATE, CHECKPOINTS = ".versions", "history", "candidate", "checkpoints"
 STUDY = "study"
+REUSABLE = "reusable"  # what spares the next run work; it can be deleted at any time
 MODEL, INDEX, BASE_INDEX, VARIANTS = "model", "index", "base-index", "variants"
 MEASURED = "measured"  # the model that the report scored, where `model/` was then fitted to the test episodes too
 ROWS_FILE, STAGES_FILE = "rows.jsonl", "stages.json"

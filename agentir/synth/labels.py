@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,11 +21,14 @@ from agentir.retrievers.dense import Dense
 from agentir.retrievers.scorers import in_order, one_score_each
 from agentir.settings import SynthSettings
 from agentir.synth.evidence import rejected_sources, with_evidence, with_second_opinion
+from agentir.synth.oracles import LocalOracle
+from agentir.util.cluster import batches, spread
 from agentir.util.progress import progress_bar
 
 Scored = list[tuple[Document, float]]
 
 _BATCH = 256
+_EPISODES_AT_ONCE = 128
 _NEAR_STEPS = 10
 _STEP_SHARE = 0.1
 _USED_LEAD = 10.0  # enough that the softmax leaves the other candidates nothing
@@ -44,6 +48,19 @@ class Labelled(NamedTuple):
 
 def label_steps(episodes: Sequence[Episode], retriever: Dense, oracle: Oracle, settings: SynthSettings) -> Labelled:
     """Make a row for each search that can be labelled."""
+    work = partial(_label_batch, retriever, oracle, settings)
+    can_travel = retriever.index.can_travel and isinstance(oracle, LocalOracle)
+    groups = batches(episodes, _EPISODES_AT_ONCE)
+    labelled = Labelled([], Counter())
+    with progress_bar("Labelling", len(episodes), "episodes") as bar:
+        for group, part in zip(groups, spread(work, groups, can_travel=can_travel), strict=True):
+            labelled.examples.extend(part.examples)
+            labelled.skipped.update(part.skipped)
+            bar.update(len(group))
+    return labelled
+
+
+def _label_batch(retriever: Dense, oracle: Oracle, settings: SynthSettings, episodes: Sequence[Episode]) -> Labelled:
     index = retriever.index
     episodes = with_second_opinion(with_evidence(episodes, index, settings.labels), retriever)
     skipped: Counter[str] = Counter()
@@ -59,19 +76,17 @@ def label_steps(episodes: Sequence[Episode], retriever: Dense, oracle: Oracle, s
                 steps.append((episode, position))
 
     examples = []
-    with progress_bar("Labelling", len(steps), "searches") as bar:
-        for start in range(0, len(steps), _BATCH):
-            batch = steps[start : start + _BATCH]
-            queries = [_query_alone(episode.trajectory.steps[step]) for episode, step in batch]
-            results = retriever.search(queries, k=settings.pool)
-            pools = [make_pool(*step, hits, index, settings.pool) for step, hits in zip(batch, results, strict=True)]
-            for (episode, _), pool, scores in zip(batch, pools, oracle_scores(oracle, pools), strict=True):
-                label = make_label(pool, scores, oracle_name(oracle), settings) if scores else None
-                if label:
-                    examples.append(label.example(episode.trajectory, _relevant(episode, index)))
-                else:
-                    skipped["no_negatives" if scores else "no_ranking"] += 1
-            bar.update(len(batch))
+    for start in range(0, len(steps), _BATCH):
+        batch = steps[start : start + _BATCH]
+        queries = [_query_alone(episode.trajectory.steps[step]) for episode, step in batch]
+        results = retriever.search(queries, k=settings.pool)
+        pools = [make_pool(*step, hits, index, settings.pool) for step, hits in zip(batch, results, strict=True)]
+        for (episode, _), pool, scores in zip(batch, pools, oracle_scores(oracle, pools), strict=True):
+            label = make_label(pool, scores, oracle_name(oracle), settings) if scores else None
+            if label:
+                examples.append(label.example(episode.trajectory, _relevant(episode, index)))
+            else:
+                skipped["no_negatives" if scores else "no_ranking"] += 1
     return Labelled(examples, skipped)
 
 

@@ -14,6 +14,7 @@ from agentir.util.storage import atomic_file
 T = TypeVar("T")
 
 _BLOCK = 256
+_KEPT_RECORDS = 512
 
 
 class LineFile(Sequence[T]):
@@ -24,6 +25,7 @@ class LineFile(Sequence[T]):
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
         self._decoder = msgspec.json.Decoder(kind)
+        self._recent: dict[int, T] = {}  # a search reads the same few several times
         self.offsets = _line_starts(path) if offsets is None else offsets
 
     def __len__(self) -> int:
@@ -33,7 +35,12 @@ class LineFile(Sequence[T]):
         if isinstance(row, slice):
             return [self[number] for number in range(len(self))[row]]
         row = range(len(self))[row]
-        return self._decoder.decode(self._read(row, row + 1))
+        record = self._recent.get(row)
+        if record is None:
+            if len(self._recent) >= _KEPT_RECORDS:
+                self._recent = {}
+            record = self._recent[row] = self._decoder.decode(self._read(row, row + 1))
+        return record
 
     def __iter__(self) -> Iterator[T]:
         for start in range(0, len(self), _BLOCK):

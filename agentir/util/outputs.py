@@ -17,8 +17,8 @@ REPORT_FILES = ("report.json", "report.html", "report.md", "report.csv")
 # What each kind of folder may write or remove.
 _NAMES: dict[Kind, str] = {
     "index": r"index\.json|(documents|vectors|bm25|catalog|faiss)-(draft|[0-9a-f]{16}).*",
-    "run": r"(base-)?index|model|measured|history|candidate|variants|checkpoints|live|replies|study|tensorboard|"
-    r"(rows|questions)\.jsonl|report\.(html|md|csv)|(report|retriever|stages|usage)\.json",
+    "run": r"(base-)?index|model|measured|history|candidate|variants|checkpoints|live|replies|reusable|study|"
+    r"tensorboard|(rows|questions)\.jsonl|report\.(html|md|csv)|(report|retriever|stages|usage)\.json",
     "rollout": r"episodes|transcripts|replies|trajectories\.jsonl|(setup|summary|usage)\.json",
     "ablation": r"indexes|labels|models|scores|live|replies|usage\.json|report\.(json|html|md|csv)",
     "study": r"(notes|questions|practice\.(logs|questions))\.jsonl|index",
