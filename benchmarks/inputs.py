@@ -75,15 +75,18 @@ def write_padded(index: Index, count: int, folder: Path, words_each: int) -> tup
     """The index's corpus and vectors, padded to `count`, with metadata to filter by.
 
     A padding document joins `words_each` words from each of three random ones, and its vector is their normalised mean.
+    Its title has a word from each of two of theirs, so that requests and hits name it by chance.
     """
-    real, vectors = list(index.documents), index.vectors(range(len(index)))
+    real = [Document(document.id, document.text, document.title) for document in index.documents]
+    vectors = index.vectors(range(len(index)))
     triples = np.random.default_rng(0).integers(len(real), size=(count - len(real), 3))
     openings = [" ".join(document.content.split()[:words_each]) for document in real]
 
     def documents() -> Iterator[Document]:
         yield from real
         for number, triple in enumerate(triples.tolist()):
-            yield Document(f"padding-{number}", " ".join(openings[row] for row in triple))
+            title = " ".join([*real[triple[0]].title.split()[:1], *real[triple[1]].title.split()[-1:]])
+            yield Document(f"padding-{number}", " ".join(openings[row] for row in triple), title)
 
     corpus = folder / f"corpus-{count}.jsonl"
     parts = ({"half": row % 2, "part": row % 100, "small": row % 10_000} for row in range(count))

@@ -21,9 +21,11 @@ from msgspec.structs import replace
 
 import agentir
 from agentir import Index
+from agentir.config import Config
 from agentir.index import lexicon
 from agentir.index.stored import StoredParts
 from agentir.report.tables import interval
+from agentir.serve.served import Served
 from agentir.util.linefile import write_lines
 from agentir.util.text import percent
 
@@ -102,6 +104,8 @@ def update(work: Path) -> None:
     for _ in range(ROUNDS):
         shutil.rmtree(out, ignore_errors=True)
         first = seconds_of(partial(agentir.build_index, corpus, out=out, vectors={"file": vectors}))
+        time.sleep(2)  # a server's index is older than its updates
+        served = Served(out, Config(), None)
         for number, name in enumerate(["with their vectors", "encoded", "deleted"]):
             chosen = real.documents[number * CHANGED :][:CHANGED]
             changed = [replace(each, text=f"{each.text} Revised.") for each in chosen]
@@ -113,6 +117,8 @@ def update(work: Path) -> None:
             elif name == "with their vectors":
                 change = partial(change, vectors={"file": work / "changed.npy"})
             shares.setdefault(name, []).append(100 * seconds_of(change) / first)
+            reopening = seconds_of(partial(Served, out, Config(), None, served))
+            shares.setdefault("reopened by a server", []).append(100 * reopening / first)
     for name, values in shares.items():
         print(f"{CHANGED} documents, {name}: {spread(values, 1)}% of a first build of {first:.0f} s")
 

@@ -134,10 +134,8 @@ def main(run: str) -> None:
     ours = ["-m", "agentir", "serve", run]
     commands = {
         "peer": [__file__, run],
-        "dense": [*ours, "--mode", "dense", "--port"],
         "default": [*ours, "--port"],
-        "bf16": [*ours, "--set", "encoder.request_precision=bf16", "--port"],
-        "int8": [*ours, "--set", "encoder.request_precision=int8", "--port"],
+        "fp32": [*ours, "--set", "encoder.request_precision=fp32", "--port"],
     }
     for kind, sent, count in (("whole requests", whole, 160), ("bare queries", bare, 320)):
         with ExitStack() as stack:

@@ -27,6 +27,12 @@ from agentir.index.matches import Ranking
 
 PEER = {"per_device_train_batch_size": 32, "learning_rate": 5e-5, "batch_sampler": "no_duplicates"}
 PEER_EPOCHS = 2
+PEER_TOKENS = 128  # in training; its batches are padded, and whole documents would take several times as long
+
+
+def loaded(name: str) -> SentenceTransformer:
+    """A checkpoint in bf16 would stay so, which is many times slower on a CPU that lacks it."""
+    return SentenceTransformer(name, model_kwargs={"dtype": "float32"})
 
 
 class Plain:
@@ -57,28 +63,30 @@ class Jobs:
         self._tuned = work / f"{name}-tuned/model"
 
     def base(self) -> dict[str, Any]:
-        return self._scores(Plain(SentenceTransformer(self._index.model), self._index, encodes_documents=False))
+        return self._scores(Plain(loaded(self._index.model), self._index, encodes_documents=False))
 
     def ours(self) -> dict[str, Any]:
         """Its time is all that tuning adds to a run, which includes scoring the tuned encoder."""
         tuned, untuned = (int((self._work / f"{self._name}-{run}.seconds").read_text()) for run in ("tuned", "gold"))
-        retriever = Plain(SentenceTransformer(str(self._tuned)), self._index, encodes_documents=False)
+        retriever = Plain(loaded(str(self._tuned)), self._index, encodes_documents=False)
         return self._scores(retriever) | {"cpu_seconds": tuned - untuned}
 
     def ours_on_documents(self) -> dict[str, Any]:
-        return self._scores(Plain(SentenceTransformer(str(self._tuned)), self._index, encodes_documents=True))
+        return self._scores(Plain(loaded(str(self._tuned)), self._index, encodes_documents=True))
 
     def peer(self) -> dict[str, Any]:
         index = self._index
         rows = list(RowSource(str(self._work / f"{self._name}-gold/rows.jsonl")))
-        model = SentenceTransformer(index.model)
+        model = loaded(index.model)
         model.transformers_model.get_input_embeddings().requires_grad_(False)  # as we do
+        whole, model.max_seq_length = model.max_seq_length, PEER_TOKENS
         started = time.process_time()
         temperature = suited_temperature(index)
         train_peer(
             model, rows, lambda key: index.documents[index.row(key)].content, PEER_EPOCHS, 0, temperature, **PEER
         )
         trained = time.process_time()
+        model.max_seq_length = whole
         retriever = Plain(model, index, encodes_documents=True)
         seconds = {"cpu_seconds": round(time.process_time() - started), "training_alone": round(trained - started)}
         return self._scores(retriever) | seconds
@@ -92,6 +100,9 @@ class Jobs:
             name: agentir.evaluate(index, beir=folder, model=model, mode="dense", context="query")
             for name, model in models.items()
         }
+
+    def _content(self, key: str) -> str:
+        return self._index.documents[self._index.row(key)].content
 
     def _scores(self, retriever: Plain) -> dict[str, Any]:
         return {"step_recall": step_recalls(retriever, self._episodes).step_recall}

@@ -8,7 +8,7 @@ from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
-from agentir.encoders.local import LocalEncoder
+from agentir.encoders.pretrained import PretrainedEncoder
 from agentir.index import shards
 from agentir.index.index import Index
 from agentir.util.outputs import claim_folder
@@ -51,7 +51,7 @@ def test_another_model_reuses_nothing(tmp_path, demo, index):
 
 def test_interrupted_build_keeps_the_old_index_and_resumes(tmp_path, monkeypatch, index):
     corpus = write_jsonl(tmp_path / "corpus.jsonl", [{"id": str(n), "text": f"river {n}"} for n in range(30)])
-    before, encode = ids(index), LocalEncoder.encode_documents
+    before, encode = ids(index), PretrainedEncoder.encode_documents
 
     def dies_in_third_shard(self, documents, on_batch):
         if documents[0].id == "20":
@@ -60,7 +60,7 @@ def test_interrupted_build_keeps_the_old_index_and_resumes(tmp_path, monkeypatch
 
     monkeypatch.setattr(shards, "SHARD_DOCUMENTS", 10)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(LocalEncoder, "encode_documents", dies_in_third_shard)
+        patch.setattr(PretrainedEncoder, "encode_documents", dies_in_third_shard)
         agentir.build_index(corpus, out=index)
     assert ids(index) == before
     assert agentir.build_index(corpus, out=index)["encoded"] == 10

@@ -3,7 +3,7 @@ from helpers import chat_episode, write_jsonl
 
 import agentir
 from agentir import SearchRequest
-from agentir.encoders.local import LocalEncoder
+from agentir.encoders.pretrained import PretrainedEncoder
 
 HITS = [{"docid": "1", "title": "[bold]One"}]
 
@@ -23,8 +23,10 @@ def test_the_inputs_shown_are_those_that_search_sends(tmp_path, monkeypatch, req
     path = request.getfixturevalue(folder)
     log = write_jsonl(tmp_path / "log.jsonl", [chat_episode("Which ship?", ("A salt town.", "tower", HITS))])
     (step,) = cli("inspect", log, "--index", path, "--json").json["episode"]["steps"]
-    sent, encode = [], LocalEncoder._encode_for_search
-    monkeypatch.setattr(LocalEncoder, "_encode_for_search", lambda self, some: sent.extend(some) or encode(self, some))
+    sent, encode = [], PretrainedEncoder._encode_for_search
+    monkeypatch.setattr(
+        PretrainedEncoder, "_encode_for_search", lambda self, some: sent.extend(some) or encode(self, some)
+    )
     agentir.load(path, mode="dense").search([SearchRequest("tower", "A salt town.", "Which ship?")])
     assert [part["text"] for part in step["encoder_inputs"]] == sent
     assert (step["encoder_input"], len(sent)) == (sent[0], 1 if folder == "demo_index" else 4)

@@ -1,5 +1,6 @@
 """What a large index does otherwise: bounded BM25, filters inside FAISS, and edits in place of a rebuild."""
 
+import os
 import random
 
 import numpy as np
@@ -12,6 +13,7 @@ import agentir
 from agentir import BM25, AgentIRError, Dense, Index, SearchRequest
 from agentir.index import editing, index, lexicon, matches
 from agentir.index.matches import BoundedMatch, FullMatch, Postings
+from agentir.util import storage
 
 WORDS = [f"w{number}" for number in range(300)]
 
@@ -146,3 +148,25 @@ def test_added_documents_may_bring_their_vectors(tmp_path, model, count):
         assert Index.open(out).vectors([count]).tolist() == np.eye(32)[[axis]].tolist()
     with pytest.raises(AgentIRError, match="not what"):
         agentir.build_index(new, out=out, add=True, vectors={"file": tmp_path / "v.npy"})
+
+
+def test_many_small_updates_leave_few_files_and_the_right_vectors(tmp_path, model):
+    chance = random.Random(0)
+    rows = [row(key, chance) for key in range(1020)]
+    agentir.build_index(write_jsonl(tmp_path / "c.jsonl", rows[:1000]), out=tmp_path / "index", model=model)
+    for new in rows[1000:]:
+        agentir.build_index(write_jsonl(tmp_path / "new.jsonl", [new]), out=tmp_path / "index", add=True)
+    assert len(list(tmp_path.glob("index/vectors-*"))) <= 9
+    expected = Index.build(rows[1000:], encoder=model).vectors(range(20))
+    np.testing.assert_allclose(Index.open(tmp_path / "index").vectors(range(1000, 1020)), expected, atol=1e-6)
+
+
+def test_a_settled_file_is_hashed_once_and_again_when_it_changes(tmp_path, monkeypatch):
+    path, reads, digest = tmp_path / "part", [], storage._digest_of
+    monkeypatch.setattr(storage, "_digest_of", lambda path: reads.append(path) or digest(path))
+    path.write_bytes(bytes(2_000_000))
+    os.utime(path, (0, 0))
+    before = storage.file_digest(path)
+    assert (storage.file_digest(path), len(reads)) == (before, 1)
+    path.write_bytes(b"x" * 2_000_000)
+    assert storage.file_digest(path) != before

@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,26 @@ def test_light_commands_import_nothing_heavy(tmp_path, demo, demo_index, command
     modules = set(re.findall(r"\| +(\w+)$", imports, re.MULTILINE))
     assert "typer" in modules
     assert not modules & {"torch", "faiss", "transformers", "datasets", "matplotlib"}
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="a GPU is used through torch")
+def test_searching_and_serving_import_no_torch(demo_run, demo_index):
+    script = """
+import sys, agentir
+from pathlib import Path
+from agentir.config import Config
+from agentir.serve.app import make_app
+from agentir.serve.service import Service
+from fastapi.testclient import TestClient
+for folder in sys.argv[1:]:
+    assert agentir.load(folder).search([agentir.SearchRequest("river", "I need the town.", "Which river?")])[0]
+    client = TestClient(make_app(Service(Path(folder), Config())), "http://127.0.0.1")
+    assert client.post("/search", json={"query": "river"}).json()["hits"]
+    assert client.post("/v1/rerank", json={"query": "river", "documents": ["a new text"]}).json()["results"]
+print(sorted({"torch", "transformers", "onnxruntime"} & sys.modules.keys()))
+"""
+    done = subprocess.run([sys.executable, "-c", script, demo_run, demo_index], capture_output=True, text=True)
+    assert done.stdout.strip() == "['onnxruntime']", done.stderr
 
 
 def test_demo_files_are_what_the_generator_makes(tmp_path):

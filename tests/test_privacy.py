@@ -158,6 +158,7 @@ def test_after_forget_no_file_has_the_users_words(tmp_path, index, server, cli):
         search(http, "topic1", question="After that")
     assert files_with(b"zanzibar", tmp_path) == files_with(b'"zed"', tmp_path) == []
     assert (result["episodes"], len(read_log(log)), agentir.load(run).search([desk.request(1)])) == (11, 22, before)
+    assert not (run / "reusable").exists()
     assert {str(run / "model"), str(tmp_path / "runs/live/model")} < set(result["fit_again"])
     assert "Retriever report" in (run / "report.html").read_text()
     assert agentir.forget("zed", logs=log, folders=[tmp_path / "runs"])["changed"] == []

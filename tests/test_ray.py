@@ -1,5 +1,6 @@
-"""Encoding on a real Ray cluster, which the test starts on loopback."""
+"""Encoding, reading, labelling and gathering features on a real Ray cluster on loopback."""
 
+import os
 import subprocess
 import sys
 import time
@@ -7,15 +8,19 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import free_port
+from helpers import free_port, read_jsonl, write_jsonl
 
 import agentir
+from agentir.formats.rows import RowSource
 from agentir.index import shards
 from agentir.index.index import Index
+from agentir.ranker.ranker import Ranker
 
 
-@pytest.fixture
-def cluster(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, request):
+    tmp_path, monkeypatch = tmp_path_factory.mktemp("ray"), pytest.MonkeyPatch()
+    request.addfinalizer(monkeypatch.undo)
     # Even with usage reporting off, Ray asks the clouds' metadata services where it is, unless this file exists.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     only_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "HOME": str(tmp_path)}
@@ -23,7 +28,7 @@ def cluster(tmp_path, monkeypatch):
     for name, value in (only_loopback | no_name_server | {"RAY_AUTH_MODE": "disabled"}).items():
         monkeypatch.setenv(name, value)
     port, log = free_port(), tmp_path / "ray.log"
-    options = f"--head --block --port={port} --node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=0"
+    options = f"--head --block --port={port} --node-ip-address=127.0.0.1 --num-cpus=2 --num-gpus=0"
     options += " --include-dashboard=false --disable-usage-stats --object-store-memory=100000000"
     with log.open("w") as output:
         command = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", *options.split()]
@@ -61,3 +66,28 @@ def test_ray_writes_the_same_shards_even_if_a_worker_is_killed(tmp_path, monkeyp
     assert len(there.stored.manifest.shards) == len(here.stored.manifest.shards) == 8
     assert there.vectors(range(200)) == pytest.approx(here.vectors(range(200)), abs=1e-5)
     assert agentir.build_index(demo["corpus"], out=tmp_path / "ray")["encoded"] == 0
+
+
+def test_two_workers_read_label_and_gather_what_one_process_does(tmp_path, monkeypatch, cluster, demo, demo_index):
+    episodes = read_jsonl(demo["logs"])
+    for name, part in {"a": episodes[:30], "b": episodes[30:60], "test": episodes[-10:]}.items():
+        write_jsonl(tmp_path / f"{name}.jsonl", part)
+    inputs = {"logs": [tmp_path / "a.jsonl", tmp_path / "b.jsonl"], "test_logs": tmp_path / "test.jsonl"}
+    inputs |= {"index": demo_index, "questions": demo["questions"]}
+    here = agentir.run(out=tmp_path / "here", **inputs)
+
+    def noted(work, item):
+        name = getattr(work, "func", work).__name__
+        (tmp_path / "tasks" / f"{name} {os.getpid()}").touch()
+        return work(item)
+
+    (tmp_path / "tasks").mkdir()
+    monkeypatch.setattr("agentir.util.cluster._apply", noted)
+    there = agentir.run(out=tmp_path / "there", vectors={"ray": cluster[0]}, **inputs)
+    jobs, workers = map(set, zip(*(path.name.split() for path in (tmp_path / "tasks").iterdir()), strict=True))
+    assert jobs == {"_parsed", "_matched", "_label_batch", "_pools_of"}
+    assert len(workers - {str(os.getpid())}) == len(workers) >= 2
+    assert (there["data"], there["results"]) == (here["data"], here["results"])
+    rows = [list(RowSource(str(tmp_path / name / "rows.jsonl"))) for name in ("there", "here")]
+    assert rows[0] == rows[1]
+    assert Ranker.load(tmp_path / "there/model") == Ranker.load(tmp_path / "here/model")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,14 +11,13 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import free_port, make_tiny_decoder, read_jsonl, write_jsonl
+from helpers import free_port, index_texts, make_tiny_decoder, read_jsonl, write_jsonl
 from safetensors.numpy import load_file
 from sentence_transformers import SentenceTransformer
 
 import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.encoders import packed
-from agentir.encoders.kernels import has_onednn
 from agentir.encoders.loading import document_encoder
 from agentir.encoders.local import LocalEncoder
 from agentir.finetune.batches import training_rows
@@ -106,7 +106,6 @@ def test_packed_batches_give_the_plain_models_gradient(monkeypatch, tiny_model, 
     torch.testing.assert_close(fast, gradient(objective(tiny_model, demo_index, rows)), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.skipif(not has_onednn(), reason="int8 needs an x86 CPU")
 def test_int8_is_close_and_has_its_own_fingerprint(tmp_path, demo, demo_index, tiny_model):
     settings = {"model": tiny_model, "encoder": {"precision": "int8", "device": "cpu"}}
     agentir.build_index(demo["corpus"], out=tmp_path, **settings)
@@ -123,12 +122,47 @@ def test_decoder_pools_its_last_token_alone_or_in_a_batch(decoder, name):
         decoder if name == "tiny" else name, EncoderSettings(precision="fp32", query_prefix="Find: ")
     )
     tokenizer, model = encoder.model.tokenizer, encoder.model.transformers_model
-    assert (tokenizer.padding_side, encoder.max_tokens["query"]) == ("left", 8192)
+    assert (tokenizer.padding_side, encoder.max_tokens["query"]) == ("right", 8192)
     alone = [encoder.model.preprocess([text], "Find: ")["input_ids"].to(model.device) for text in TEXTS]
     assert encoder.count_tokens(TEXTS, "query") == [ids.numel() for ids in alone]  # a chat template counts too
     with torch.no_grad():
         last = torch.stack([model(ids).last_hidden_state[0, -1] for ids in alone])
     np.testing.assert_allclose(encoder.encode_queries(TEXTS), torch.nn.functional.normalize(last).cpu(), atol=1e-4)
+
+
+def test_a_padded_batch_of_a_decoder_needs_no_mask(monkeypatch, decoder):
+    calls, attend = [], torch.nn.functional.scaled_dot_product_attention
+
+    def noted(*tensors, attn_mask=None, is_causal=False, **options):
+        calls.append((len(tensors[0]), attn_mask, is_causal))
+        return attend(*tensors, attn_mask=attn_mask, is_causal=is_causal, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noted)
+    vectors = LocalEncoder(decoder, EncoderSettings(precision="fp32")).encode_queries(["river", "a tower of stone"])
+    assert set(calls) == {(2, None, True)}
+    calls.clear()
+    eager = LocalEncoder(decoder, EncoderSettings(precision="fp32", attention="eager"))
+    np.testing.assert_allclose(eager.encode_queries(["river", "a tower of stone"]), vectors, atol=1e-5)
+    assert not calls
+
+
+def test_a_bare_checkpoint_gets_no_chat_template_unless_its_index_had_one(tmp_path, monkeypatch, decoder):
+    bare = shutil.copytree(decoder, tmp_path / "bare", ignore=shutil.ignore_patterns("*sentence_*", "modules.json"))
+    (bare / "chat_template.jinja").write_text("{% for m in messages %}user says {{ m['content'] }} end{% endfor %}")
+    encoder = LocalEncoder(str(bare), EncoderSettings())
+    assert encoder.model.preprocess(["river"])["input_ids"].tolist() == encoder.model.tokenizer(["river"]).input_ids
+
+    texts = {"a": "river", "b": "a tower of stone"}
+    plain = index_texts(tmp_path / "plain", texts, bare)
+    with monkeypatch.context() as as_released:
+        as_released.setattr("agentir.encoders.local.guessed_chat_template", lambda *_: None)
+        wrapped = index_texts(tmp_path / "wrapped", texts, bare)
+    assert not np.allclose(*(Index.open(folder).vectors([0]) for folder in (plain, wrapped)), atol=1e-2)
+    for folder in (plain, wrapped):
+        agentir.run(index=folder, out=folder.parent / "run")
+        for opened in (folder, folder.parent / "run"):
+            (hit,) = agentir.load(opened, mode="dense", context="query").search([SearchRequest("river")], k=1)[0]
+            assert (hit.id, hit.score) == ("a", pytest.approx(1, abs=1e-3))
 
 
 def test_decoder_reads_8192_tokens_and_keeps_the_query(decoder):

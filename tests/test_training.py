@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -16,13 +17,13 @@ import agentir
 from agentir import AgentIRError, SearchRequest
 from agentir.finetune.batches import batch_candidates, targets, training_rows
 from agentir.finetune.objective import Objective
-from agentir.finetune.validation import Validator
+from agentir.finetune.validation import EncoderRun, Validator
 from agentir.fitting.losses import InfoNCE, summed_loss
 from agentir.fitting.summary import Score
 from agentir.formats.rows import RowSource
 from agentir.index.index import Index
 from agentir.ranker.fusion import Fusion, FusionWeights
-from agentir.ranker.ranker import Ranker
+from agentir.ranker.ranker import Ranker, Recipe
 from agentir.ranker.request_vector import Mix
 from agentir.records import Example, Step, Trajectory
 
@@ -117,7 +118,9 @@ def test_saved_model_gives_our_vectors_in_plain_sentence_transformers(tmp_path, 
         "print(S(sys.argv[1]).encode_query('Reasoning: a tower\\n\\nQuery: river').tolist())"
     )
     plain = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, check=True).stdout
-    retriever = agentir.load(tmp_path, mode="dense", context="reasoning").retriever
+    retriever = agentir.load(
+        tmp_path, mode="dense", context="reasoning", encoder={"request_precision": "fp32"}
+    ).retriever
     assert retriever.encoder.prefixes["query"] == "salt: "
     np.testing.assert_allclose(retriever.encode([SearchRequest("river", "a tower")])[0], json.loads(plain), atol=1e-5)
 
@@ -131,15 +134,14 @@ def test_best_epoch_is_kept_and_not_the_last(tmp_path, monkeypatch, train):
 
     monkeypatch.setattr(Validator, "__call__", peaks_at_one)
     assert train(learning_rate=3e-3)["best_epoch"] == 1
-    saved = agentir.load(tmp_path / "run", mode="dense").retriever.encoder.model.encode(
-        ["river"], normalize_embeddings=True
-    )
+    saved = agentir.load(tmp_path / "run", mode="dense").retriever.encoder.encode_queries(["river"])
     assert np.allclose(saved, seen[1], atol=1e-5)
     assert not np.allclose(saved, seen[2], atol=1e-3)
 
 
-def test_tuning_that_ruins_the_encoder_is_not_kept(tmp_path, demo_run):
-    settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": 5.0}}
+@pytest.mark.parametrize("learning_rate", [5.0, 1e-12])
+def test_tuning_that_does_not_win_is_not_kept(tmp_path, demo_run, learning_rate):
+    settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": learning_rate}}
     result = agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
     assert (result["best_epoch"], result["choices"]["encoder"]["chosen"]) == (0, "untuned")
     np.testing.assert_array_equal(weights(tmp_path / "model"), weights(demo_run / "model"))
@@ -154,7 +156,8 @@ def test_tuning_is_judged_in_the_fusion_too(tmp_path, monkeypatch, demo_run, spo
             recipe = replace(recipe, fusion=Fusion(backwards, backwards, chosen=True))
         return Ranker(recipe, documents)
 
-    monkeypatch.setattr("agentir.library.fit.for_tuned_encoder", moved)
+    monkeypatch.setattr("agentir.library.encoder_tuning.for_tuned_encoder", moved)
+    monkeypatch.setattr(EncoderRun, "has_improved", True)
     settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": 1e-9}}
     result = agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
     assert result["choices"]["encoder"]["chosen"] == chosen
@@ -165,17 +168,68 @@ def test_the_fusion_keeps_its_own_mix_when_the_encoder_is_tuned(tmp_path, monkey
     corrections = {"query": 0.01, "step": -0.07, "question-alone": -0.07, "question-reasoning": 0.85}
     tuned_mix = Mix(corrections, {"step": 1.0}, {"query": 1.0})
     monkeypatch.setattr("agentir.fitting.recipe.choose_mix", lambda *_: (tuned_mix, []))
-    monkeypatch.setattr("agentir.library.fit._keeps_tuning", lambda *_: True)
+    monkeypatch.setattr("agentir.library.encoder_tuning._Judge.keeps", lambda *_, **__: True)
+    monkeypatch.setattr(EncoderRun, "has_improved", True)
     settings = {"model": demo_run, "index": demo_run, "train": {"epochs": 1, "learning_rate": 1e-9}}
     agentir.train(demo_run / "rows.jsonl", out=tmp_path, **settings)
 
     assert agentir.load(tmp_path, mode="dense").retriever.mix == tuned_mix
     fused = agentir.load(tmp_path, search={"fusion": "learned"}).retriever.dense.mix.with_question
-    assert list(fused) == ["query", "step", "question-alone"]
+    assert fused.keys() - {"step"} == {"query", "question-alone"}
     assert sum(fused.values()) > 0
 
 
+def test_what_is_saved_is_moved_back_towards_the_base(tmp_path, monkeypatch, train, tiny_model):
+    monkeypatch.setattr("agentir.library.encoder_tuning._Judge.keeps", lambda *_, **__: True)
+    monkeypatch.setattr(Validator, "__call__", lambda _, epoch: Score(epoch, epoch, epoch, epoch))
+    for name, share in {"whole": 0, "averaged": 0.25}.items():
+        train(name, base_share=share, learn_fusion=False, learn_documents=False)
+    expected = 0.25 * weights(tiny_model) + 0.75 * weights(tmp_path / "whole/model")
+    np.testing.assert_allclose(weights(tmp_path / "averaged/model"), expected, atol=1e-6)
+
+
+def test_the_model_card_has_working_code_and_the_scores(demo_run):
+    card = (demo_run / "model/README.md").read_text()
+    training = json.loads((demo_run / "report.json").read_text())["training"]
+    names = {}
+    exec(card.split("```")[1].removeprefix("python").replace("path/to/this/folder", str(demo_run / "model")), names)
+    ours = agentir.load(demo_run, mode="dense", context=training["context"], encoder={"request_precision": "fp32"})
+    np.testing.assert_allclose(names["vector"], ours.retriever.encode([SearchRequest(*["..."] * 3)])[0], atol=1e-5)
+    for name, epoch in (("The base", 0), ("This one", training["best_epoch"])):
+        assert f"| {name} | {100 * training['validation'][epoch]['step_recall']:.1f} |" in card
+
+
+@pytest.fixture
+def fit(monkeypatch, demo_run, demo_index):
+    """Gives what `fit` returns, and how many batches it trained on."""
+    forward, steps = Objective.forward, []
+    monkeypatch.setattr(Objective, "forward", lambda self, number: steps.append(number) or forward(self, number))
+    examples = list(RowSource(str(demo_run / "rows.jsonl")))
+    plain = {"learn_fusion": False, "learn_documents": False}
+    return lambda **settings: (agentir.fit(examples, Index.open(demo_index), **plain, **settings), len(steps))
+
+
+def test_a_time_budget_stops_tuning_and_its_last_weights_are_validated(fit):
+    tuned, steps = fit(minutes=1e-9, **STEADY)
+    assert (steps, [score.epoch for score in tuned.summary.validation]) == (1, [0, 1])
+
+
+@pytest.mark.parametrize(("learning_rate", "probed"), [(3e-3, "tuned"), (1e-12, "untuned")])
+def test_a_budget_alone_is_spent_only_if_a_probe_predicts_a_gain(monkeypatch, caplog, fit, learning_rate, probed):
+    in_dense_mode = Recipe(Mix.of("reasoning"), "query", mode="dense")  # BM25 would leave an encoder nothing to add
+    monkeypatch.setattr("agentir.fitting.recipe._winner", lambda *_: Ranker(in_dense_mode))
+    with caplog.at_level("INFO", "agentir"):
+        tuned, steps = fit(minutes=10, tune_encoder=None, epochs=6, learning_rate=learning_rate, context="reasoning")
+    assert tuned.choices["probe"].chosen == probed
+    assert "will take about" in caplog.text
+    all_steps = 6 * math.ceil(tuned.summary.rows / 32)
+    assert steps == (all_steps if probed == "tuned" else math.ceil(all_steps / 4))
+    assert bool(tuned.summary.best_epoch) == (probed == "tuned")
+
+
 def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch, train):
+    monkeypatch.setattr(Validator, "__call__", lambda _, epoch: Score(epoch, epoch, epoch, epoch))
+    monkeypatch.setattr("agentir.library.encoder_tuning._Judge.keeps", lambda *_, **__: True)
     train("unbroken")
     forward, steps = Objective.forward, []
 

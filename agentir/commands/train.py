@@ -22,7 +22,6 @@ from agentir.formats.rows import RowSource, by_episode
 from agentir.index.index import Index
 from agentir.index.stored import MANIFEST_FILE
 from agentir.library.held_out import HeadToHead, fair_versions
-from agentir.library.retraining import KeptRecipe
 from agentir.library.tuned import Tuned, new_run_settings
 from agentir.library.versions import publish, publish_as_candidate
 from agentir.protocols import Retriever
@@ -119,6 +118,7 @@ def fit_draft(
     """
     from agentir.finetune import processes
     from agentir.library.fit import fit_retriever, fit_with_recipe
+    from agentir.library.retraining import KeptRecipe
 
     key = keys.training_key(keys.base_key(base), keys.rows_key(rows.all), config, processes.count())
     options = replace(_fit_options(config), checkpoints=run.path / CHECKPOINTS / key_digest(key)[:16])
@@ -146,6 +146,7 @@ def fit_draft_again(
 ) -> dict[str, Any]:
     """Write the draft's model: the measured one, fitted to all the rows."""
     from agentir.library.fit import fit_again, fit_with_recipe
+    from agentir.library.retraining import KeptRecipe
 
     def fit() -> dict[str, Any]:
         first = measured()

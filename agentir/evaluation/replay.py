@@ -52,25 +52,24 @@ def replay(retriever: Retriever, episodes: Sequence[Episode], k: int) -> list[Ep
     Evidence is scored by document, so none gives two hits in one search. An episode with no hits scores zero.
     """
     logged = [[replace(each, keep_seen=True, repeat_documents=False) for each in one.requests] for one in episodes]
-    found: dict[SearchRequest, list[Hit]] = {}
-
-    def ids_of(requests: Sequence[Sequence[SearchRequest | None]]) -> list[list[Ids]]:
-        """An episode's first search is the same request in all three, and is sent once."""
-        new = list(dict.fromkeys(each for own in requests for each in own if each and each not in found))
-        found.update(zip(new, search_excluding(retriever, new, k), strict=True))
-        pairs = zip(episodes, requests, strict=True)
-        return [[_document_ids(found[each] if each else [], episode) for each in own] for episode, own in pairs]
-
+    unseen = [[_for_new_evidence(each, episode) for each in own] for episode, own in zip(episodes, logged, strict=True)]
     own: list[list[SearchRequest]] = [[] for _ in episodes]
+    found: dict[SearchRequest, list[Hit]] = {}
     for order in range(max(map(len, logged), default=0)):
-        for requests, so_far in zip(logged, own, strict=True):
+        # A search's three forms go side by side, so that they share work. An episode's first is the same in all three.
+        forms: list[SearchRequest | None] = []
+        for requests, for_new_evidence, so_far in zip(logged, unseen, own, strict=True):
             if order < len(requests):
                 so_far.append(_after(requests[order], so_far[-1], found[so_far[-1]]) if order else _first(requests[0]))
-        ids_of([so_far[order:] for so_far in own])
-    own_results = ids_of(own)
-    results = ids_of(logged)
-    unseen = [[_for_new_evidence(each, episode) for each in own] for episode, own in zip(episodes, logged, strict=True)]
-    return [score_results(*each, k=k) for each in zip(episodes, results, ids_of(unseen), own_results, strict=True)]
+                forms += [so_far[order], requests[order], for_new_evidence[order]]
+        new = list(dict.fromkeys(each for each in forms if each and each not in found))
+        found.update(zip(new, search_excluding(retriever, new, k), strict=True))
+
+    def scored(episode: Episode, *forms: Sequence[SearchRequest | None]) -> EpisodeScore:
+        ids = [[_document_ids(found[each] if each else [], episode) for each in form] for form in forms]
+        return score_results(episode, *ids, k=k)
+
+    return list(map(scored, episodes, logged, unseen, own))
 
 
 def _first(request: SearchRequest) -> SearchRequest:

@@ -26,6 +26,7 @@ _REPORTED_WORDS = 5
 _NEIGHBOURS = 100
 _BLOCK = 256  # searches that share their candidates; it keeps the cost linear in the number of searches
 _STEPS = 20
+_RECURRING_SHARE = 0.03
 OFFSET_PENALTIES = {"offsets, penalty 4": 4.0, "offsets, penalty 32": 32.0}
 
 
@@ -127,13 +128,19 @@ def choose_dense(cv: CrossValidation, inputs: Side) -> DenseChoice:
         recalls = {"parts mixed": mix_recalls, **recalls}
     chosen = cv.first_unless_beaten("request_vector", recalls)
     plain = DenseChoice(mixes[chosen], dict.fromkeys(cv.folds, cv.dense(mixes[chosen])))
-    if not (cv.options.train.learn_documents and cv.can_fit):
+    if not (cv.options.train.learn_documents and cv.can_fit and _evidence_recurs(cv.searches)):
         return plain
     first = next(iter(mixes))
     with_offsets = _with_offsets(cv, mixes[first], recalls[chosen])
     if with_offsets:
         cv.choices["request_vector"] = replace(cv.choices["request_vector"], chosen=first)
     return with_offsets or plain
+
+
+def _evidence_recurs(searches: Sequence[TrainingSearch]) -> bool:
+    """Whether enough of it is needed by several questions for remembering it to help."""
+    needs = Counter(key for _, key in {(search.question, key) for search in searches for key in search.evidence})
+    return sum(count for count in needs.values() if count > 1) >= _RECURRING_SHARE * needs.total()
 
 
 def _with_offsets(cv: CrossValidation, mix: Mix, recalls_without: Recalls) -> DenseChoice | None:

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 from torch import Tensor
 
@@ -133,14 +134,16 @@ def _fit(
 ) -> tuple[dict[str, float], HiddenLayer | None]:
     """Fit the linear weights and the hidden layer, pulled towards the fixed fusion and random units with no output."""
     names = pools[0].names
-    features = padded([pool.features for pool in pools])
+    features = torch.from_numpy(np.concatenate([pool.features for pool in pools]).T.copy())  # the faster layout
+    places = padded(np.split(np.arange(features.shape[1]), np.cumsum([len(pool.rows) for pool in pools])[:-1]))
     labels = Labels.over(searches, [pool.rows for pool in pools])
     sizes = [len(names), len(names) * units, units, units]
 
     def terms(parameters: Tensor) -> Iterator[Tensor]:
         linear, inputs, biases, outputs = parameters.split(sizes)
-        hidden = (features @ inputs.view(len(names), units) + biases).tanh()
-        yield summed_loss(loss, features @ linear + hidden @ outputs, *labels)
+        hidden = torch.addmm(biases[:, None], inputs.view(len(names), units).T, features).tanh_()
+        scores = (linear[None] @ features + outputs[None] @ hidden)[0]
+        yield summed_loss(loss, scores.index_select(0, places.ravel()).view(places.shape), *labels)
 
     fixed = [(FIXED_WEIGHTS | MESSAGE_WEIGHTS).get(name, 0.0) for name in names]
     start = np.concatenate([fixed, np.random.default_rng(0).normal(0, _INPUT_SPREAD, sizes[1]), np.zeros(2 * units)])

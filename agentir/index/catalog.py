@@ -3,6 +3,7 @@
 import hashlib
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,12 @@ class IdRows(Mapping[str, list[int]]):
     def __init__(self, table: KeyTable, ids: Any) -> None:
         self._table = table
         self._ids = ids
+        self._find = lru_cache(4096)(lambda key: table.find(id_key(key)))
 
     def __getitem__(self, key: str) -> list[int]:
-        if not (isinstance(key, str) and (rows := self._table.find(id_key(key)))):
+        if not (isinstance(key, str) and (rows := self._find(key))):
             raise KeyError(key)
-        return rows
+        return rows.copy()
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(self._ids()))

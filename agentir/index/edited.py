@@ -93,6 +93,9 @@ class EditedLexicon(Lexicon):
         )
         return _EditedMatch(built, self._rows, added)
 
+    def _term_scores(self, term: str, rows: np.ndarray) -> np.ndarray:
+        return self.match([term]).of(rows)
+
     def idf(self, term: str) -> float:
         frequency = self._frequency(term)
         return inverse_frequency(frequency, self.count) if frequency else 0.0

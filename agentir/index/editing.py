@@ -18,6 +18,7 @@ from agentir.util.storage import write_json
 _SMALLEST_EDITED = 20_000  # a smaller index is rebuilt in seconds
 _MOST_EDITED_SHARE = 0.05
 _MOST_EDITS = 20_000
+_MOST_SHARDS = 8  # each update writes one
 
 Encode = Callable[[Sequence[int]], np.ndarray]  # given positions among the new documents
 
@@ -44,6 +45,9 @@ def edit_index(
     missing = {key: number for number, each in enumerate(new) if (key := shards.text_key(each)) not in known}
     vectors, encoded = _vectors_of(missing, parts, encode, reuses_vectors)
     added = [shards.write_shard(parts.path, parts.encoding.fingerprint, list(missing), vectors)] if missing else []
+    if len(holding) >= _MOST_SHARDS:
+        added.append(_merged(parts, wanted))
+        holding = {}
 
     write_lines(parts.path / "documents-draft.jsonl", [*kept, *new])
     names = list(dict.fromkeys(path.name for path in (*added, *holding)))  # the first that holds a text counts
@@ -63,6 +67,14 @@ def _check_ids(parts: StoredParts, new: Sequence[Document], deleted: Collection[
     for document in new:
         if document.id in added or any(row not in deleted for row in ids.find(id_key(document.id))):
             raise taken_id(document.id)
+
+
+def _merged(parts: StoredParts, wanted: Collection[str]) -> Path:
+    """Write one shard with the vectors that earlier updates added, and that are still wanted."""
+    keys = enumerate(map(shards.text_key, parts.added), parts.rows.kept)
+    rows = {key: row for row, key in keys if key in wanted}
+    vectors = parts.read_vectors(np.array(list(rows.values()), dtype=np.int64))
+    return shards.write_shard(parts.path, parts.encoding.fingerprint, list(rows), vectors)
 
 
 def _keys_in(path: Path) -> set[str]:

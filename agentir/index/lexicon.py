@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from agentir.index.matches import BoundedMatch, FullMatch, Match, Postings
 from agentir.index.terms import Analyzer
 
 _LARGEST_SCORED_IN_FULL = 100_000
+_KEPT_MATCHES = 24  # those of one search
 
 
 class Lexicon:
@@ -20,6 +22,7 @@ class Lexicon:
         self.count: int = bm25.scores["num_docs"]
         self._bm25 = bm25
         self._may_bound = may_bound
+        self._all_scores = lru_cache(_KEPT_MATCHES)(lambda terms: bm25.get_scores_from_ids(bm25.get_tokens_ids(terms)))
 
     @classmethod
     def load(cls, folder: Path, analyze: Analyzer, may_bound: bool) -> "Lexicon":
@@ -33,7 +36,7 @@ class Lexicon:
     def match(self, terms: Iterable[str], allowed: np.ndarray | None = None, excluded: Collection[int] = ()) -> Match:
         """A repeated term counts each time. Rows that are excluded, or not allowed, score zero."""
         if not (self._may_bound and self.count > _LARGEST_SCORED_IN_FULL):
-            return FullMatch(self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(list(terms))), allowed, excluded)
+            return FullMatch(self._all_scores(tuple(terms)), allowed, excluded)
         return BoundedMatch(self.weighted_postings(terms), self.count, allowed, excluded)
 
     def scores_by_term(self, terms: Iterable[str], rows: np.ndarray) -> np.ndarray:
@@ -41,8 +44,12 @@ class Lexicon:
         counts = Counter(terms)
         scores = np.zeros((len(counts), len(rows)), dtype=np.float32)
         for own, (term, repeats) in zip(scores, counts.items(), strict=True):
-            own += repeats * self.match([term]).of(rows)
+            own += repeats * self._term_scores(term, rows)
         return scores
+
+    def _term_scores(self, term: str, rows: np.ndarray) -> np.ndarray:
+        postings = self.postings(term)
+        return postings.of(rows) if len(postings.rows) else np.zeros(len(rows), dtype=np.float32)
 
     def text_match(self, text: str) -> Match:
         """With each term counted once, so that repeating a word gives it no more weight."""

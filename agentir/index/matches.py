@@ -35,6 +35,11 @@ class Postings(NamedTuple):
     scores: np.ndarray
     weight: float = 1.0
 
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        wanted = np.asarray(rows, dtype=np.int32)
+        places = np.minimum(self.rows.searchsorted(wanted), len(self.rows) - 1)
+        return self.scores[places] * (self.rows[places] == wanted) * self.weight
+
 
 class Match(ABC):
     @abstractmethod
@@ -57,7 +62,9 @@ class Match(ABC):
 
 class FullMatch(Match):
     def __init__(self, scores: np.ndarray, allowed: np.ndarray | None, excluded: Collection[int]) -> None:
-        scores[list(excluded)] = 0
+        if excluded:
+            scores = scores.copy()
+            scores[list(excluded)] = 0
         self._scores = scores if allowed is None else scores * allowed
 
     def of(self, rows: np.ndarray) -> np.ndarray:
@@ -86,8 +93,7 @@ class BoundedMatch(Match):
         wanted = np.asarray(rows, dtype=np.int32)
         scores = np.zeros(len(wanted), dtype=np.float32)
         for term in self._postings:
-            places = np.minimum(term.rows.searchsorted(wanted), len(term.rows) - 1)
-            scores += term.scores[places] * (term.rows[places] == wanted) * term.weight
+            scores += term.of(wanted)
         return scores * self._is_wanted(wanted)
 
     def top(self, k: int) -> np.ndarray:

@@ -29,6 +29,7 @@ _CASED_WORD = re.compile(rf"[\w{_SOFT_HYPHEN}]+")
 _VERSION = re.compile(r"([A-Za-z]?)(?<![0-9])([0-9]++(?:\.[0-9]+){1,5})")
 _COMPOUNDING = ("danish", "dutch", "estonian", "finnish", "german", "hungarian", "norwegian", "swedish")
 _GRAM = 4
+_KEPT_TEXTS = 64  # a search reads the same ones for several features
 _UNSTEMMED = ("none", "chinese", "japanese", "korean")
 LANGUAGES = [*Stemmer.algorithms(), *_UNSTEMMED]
 _LONGEST_NAME = 10
@@ -53,9 +54,13 @@ class Analyzer:
         self._stemmer = None if language in _UNSTEMMED else Stemmer.Stemmer(language)
         name = "EN" if language == "english" else language.upper()
         self._stop_words = frozenset(getattr(stopwords, f"STOPWORDS_{name}", ()))
+        self._recent = lru_cache(_KEPT_TEXTS)(self._terms)
 
     def __call__(self, text: str) -> list[str]:
-        """List the text's terms. The parts of words come last, so that they interrupt no phrase."""
+        return list(self._recent(text))
+
+    def _terms(self, text: str) -> list[str]:
+        """The parts of words come last, so that they interrupt no phrase."""
         terms = self.whole_terms(text)
         if not self._adds_parts:
             return terms

@@ -59,13 +59,13 @@ class Hybrid:
         is_passage = ends - firsts > 1
         if not is_passage.any():
             return lead
-        spans, span_of = np.unique([firsts[is_passage], ends[is_passage]], axis=1, return_inverse=True)
-        passages = np.concatenate([np.arange(first, end) for first, end in spans.T])
-        starts = passages.searchsorted(spans[0])
+        openings, examples, span_of = np.unique(firsts[is_passage], return_index=True, return_inverse=True)
+        passages = np.concatenate(list(map(np.arange, openings, ends[is_passage][examples])))
+        starts = passages.searchsorted(openings)
         vectors = self.dense.space.vectors(passages)
         by_term = self.index.lexicon.scores_by_term(self.bm25.terms(request), passages) * self.bm25_weight / best
         own = vectors @ vector + by_term.sum(axis=0)
         whole = normalized(np.add.reduceat(vectors, starts)) @ vector
         whole += np.maximum.reduceat(by_term, starts, axis=1).sum(axis=0)
-        lead[is_passage] = whole[span_of.ravel()] - own[passages.searchsorted(rows[is_passage])]
+        lead[is_passage] = whole[span_of] - own[passages.searchsorted(rows[is_passage])]
         return lead

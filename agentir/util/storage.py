@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,10 @@ _NO_ROOM = re.compile("No space left|quota exceeded|File too large|file write fa
 
 StrPath = str | os.PathLike[str]
 Stored = TypeVar("Stored", bound=msgspec.Struct)
+
+_LARGE_BYTES = 1_000_000
+_SETTLED_SECONDS = 2
+_digests: dict[tuple[int, ...], str] = {}
 
 
 @contextmanager
@@ -129,6 +134,17 @@ def convert_stored(record: Any, kind: type[Stored]) -> Stored:
 
 
 def file_digest(path: Path) -> str:
+    """A large file is read once in a process, unless it was written so lately that a change might not show."""
+    facts = path.stat()
+    if facts.st_size < _LARGE_BYTES or time.time() - facts.st_mtime < _SETTLED_SECONDS:
+        return _digest_of(path)
+    identity = (facts.st_dev, facts.st_ino, facts.st_size, facts.st_mtime_ns)
+    if identity not in _digests:
+        _digests[identity] = _digest_of(path)
+    return _digests[identity]
+
+
+def _digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

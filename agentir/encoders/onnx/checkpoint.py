@@ -1,6 +1,8 @@
 """Reads a sentence-transformers folder, if it is one of the plain kind that `architectures` can run."""
 
 import json
+import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,10 @@ from tokenizers import Tokenizer
 
 from agentir.encoders.onnx.architectures import architecture_of
 from agentir.encoders.onnx.model import POOLINGS
+from agentir.util.storage import write_json
 
+_MODEL_FILES = ("model.safetensors", "config.json", "modules.json", "sentence_bert_config.json")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 _PLAIN_MODULES = (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"])
 _PLAIN_INPUT_KEYS = {"max_seq_length", "transformer_task", "modality_config", "module_output_name"}
 _OLDER_POOLING_KEYS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -61,6 +66,20 @@ class Checkpoint:
         """Those that make the vectors."""
         names = self._weights.keys()
         return [name for name in names if name.endswith((".weight", ".bias")) and not name.startswith("pooler.")]
+
+    def can_be_copied(self, tokens: int) -> bool:
+        """Whether, as it is, it gives unit vectors in fp32 for texts of this length."""
+        is_fp32 = all(self._weights.get_slice(name).get_dtype() == "F32" for name in self.weight_names())
+        has_usual_modules = [module["path"] for module in self._modules] == ["", "1_Pooling", "2_Normalize"]
+        return is_fp32 and has_usual_modules and tokens <= (self.own_length or 0) and self._folder.is_dir()
+
+    def copy_to(self, folder: Path, prompts: Mapping[str, str]) -> None:
+        for name in (*_MODEL_FILES, *_TOKENIZER_FILES, "1_Pooling/config.json", "2_Normalize/config.json"):
+            if (self._folder / name).is_file():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self._folder / name, folder / name)
+        own = {"prompts": prompts, "default_prompt_name": None, "similarity_fn_name": "cosine"}
+        write_json(folder / "config_sentence_transformers.json", self.options | own)
 
     def _is_plain(self) -> bool:
         return bool(

@@ -1,4 +1,4 @@
-"""An encoder that starts quickly and in little memory. It loads torch only to be trained or saved."""
+"""An encoder that starts quickly and in little memory. It loads torch only for what ONNX Runtime cannot do."""
 
 import shutil
 import threading
@@ -68,7 +68,10 @@ class OnnxEncoder(PretrainedEncoder):
         return [len(self._tokenizer.encode(self.prefixes[task] + text)) for text in texts]
 
     def save(self, folder: Path, context: Context, documents: DocumentEncoding) -> None:
-        self._in_torch.save_weights(folder)
+        if self._checkpoint.can_be_copied(max(self.max_tokens.values())):
+            self._checkpoint.copy_to(folder, {str(task): prefix for task, prefix in self.prefixes.items()})
+        else:
+            self._in_torch.save_weights(folder)
         super().save(folder, context, documents)
 
     def _encode_documents(self, texts: Sequence[str], on_batch: Callable[[int], object] | None) -> np.ndarray:

@@ -1,0 +1,99 @@
+"""What `agentir run` costs on HotpotQA's corpus, with the documents' vectors at hand.
+
+    AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX release OLD_CHECKOUT
+    AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX growth
+    AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX retrain
+
+`release` runs another checkout and this one, on an index that the other has built. `growth` runs 2,000 and 20,000
+episodes that a rule generates. `retrain` runs ten elevenths of the real logs, and then all of them in the same folder.
+"""
+
+import json
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from pathlib import Path
+
+from inputs import hotpot
+from measure import run_process
+
+from agentir import Hit, Index, Step, Trajectory
+from agentir.logs.reader import write_trajectories
+from agentir.util.linefile import write_lines
+from agentir.util.text import percent
+
+SIZES = (2_000, 20_000)
+
+
+def run(name: str, out: Path, *arguments: object, checkout: Path = Path(__file__).parent.parent) -> float:
+    """Print what a run cost and scored, and give its CPU seconds."""
+    before = os.times()
+    command = [sys.executable, "-P", "-m", "agentir", "run", *arguments, "--out", out]
+    _, peak = run_process(command, PYTHONPATH=str(checkout.resolve()))
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    report = json.loads((out / "report.json").read_text())
+    recall = percent(report["results"][report["saved"]]["step_recall"])
+    print(f"{name}: {seconds:.0f} CPU seconds, {peak:.2f} GB, step recall {recall}", flush=True)
+    return seconds
+
+
+def release(index: Path, folder: Path, old_checkout: str) -> None:
+    data = hotpot()
+    inputs = ["--index", index, "--logs", data / "logs.train.jsonl", "--questions", data / "questions.train.jsonl"]
+    inputs += ["--test-logs", data / "logs.test.jsonl", "--test-questions", data / "questions.test.jsonl"]
+    old = run("The other checkout", folder / "old", *inputs, checkout=Path(old_checkout))
+    print(f"{old / run('This one', folder / 'new', *inputs):.2f} times less CPU")
+
+
+def generated(index: Index, count: int) -> Iterator[tuple[Trajectory, list[str]]]:
+    """Episodes of two searches, with their gold. Documents are asked about as often as Zipf's law says."""
+    chance = random.Random(0)
+    documents = list(index.whole_documents())
+    chance.shuffle(documents)
+    popularity = list(accumulate(1 / rank for rank in range(10, len(documents) + 10)))
+
+    def words(text: str, most: int) -> str:
+        return " ".join(chance.choices(text.split() or ["nothing"], k=most))
+
+    for number in range(count):
+        gold = chance.choices(documents, cum_weights=popularity, k=2)
+        steps = []
+        for wanted in gold:
+            shown = [wanted, *chance.sample(documents, 4)][chance.random() < 0.3 :]
+            hits = tuple(Hit(each.id, title=each.title, text=each.text) for each in shown)
+            reasoning = f"{words(wanted.text, 10)} {words(chance.choice(documents).text, 30)}"
+            steps.append(Step(words(wanted.content, 6), reasoning, hits))
+        question = " ".join(words(each.content, 8) for each in gold)
+        yield Trajectory(str(number), question, str(number), steps=tuple(steps)), [each.id for each in gold]
+
+
+def growth(index: Path, folder: Path) -> None:
+    seconds = []
+    for count in SIZES:
+        episodes = list(generated(Index.open(index), count))
+        write_trajectories(folder / "logs.jsonl", (episode for episode, _ in episodes))
+        questions = ({"id": each.id, "question": each.question, "gold_ids": gold} for each, gold in episodes)
+        write_lines(folder / "questions.jsonl", questions)
+        inputs = ["--index", index, "--logs", folder / "logs.jsonl", "--questions", folder / "questions.jsonl"]
+        seconds.append(run(f"{count:,} episodes", folder / str(count), *inputs))
+    print(f"{seconds[1] / seconds[0]:.2f} times the CPU")
+
+
+def retrain(index: Path, folder: Path) -> None:
+    lines = (hotpot() / "logs.train.jsonl").read_bytes().splitlines(keepends=True)
+    inputs = ["--index", index, "--logs", folder / "logs.jsonl", "--questions", hotpot() / "questions.train.jsonl"]
+    seconds = []
+    for count in (len(lines) * 10 // 11, len(lines)):
+        (folder / "logs.jsonl").write_bytes(b"".join(lines[:count]))
+        seconds.append(run(f"{count} episodes", folder / "run", *inputs))
+    print(f"{seconds[1] / seconds[0]:.2f} of the first run's CPU")
+
+
+if __name__ == "__main__":
+    jobs: dict[str, Callable[..., None]] = {"release": release, "growth": growth, "retrain": retrain}
+    with tempfile.TemporaryDirectory() as temporary:
+        jobs[sys.argv[2]](Path(sys.argv[1]), Path(temporary), *sys.argv[3:])
