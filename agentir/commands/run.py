@@ -65,9 +65,9 @@ def _run(given: Config, out: Path) -> dict[str, Any]:
         stages = Stages(folder.draft)
         chat = ChatModels(config, out)
 
+        index = corpus.build_in(folder, encoder)
         frozen = without_adapter(encoder)
         frozen.remembered.load(out / REUSABLE / _REQUEST_VECTORS, frozen.request_fingerprint())
-        index = corpus.build_in(folder, encoder)
         split = source.split(index, chat)
         test, evidence = scored_episodes(split.test, index)
         labels = source.label(split.train, index, chat, folder.draft / ROWS_FILE, stages)

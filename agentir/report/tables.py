@@ -282,6 +282,8 @@ def choice_table(training: dict[str, Any]) -> Table:
             name = f"{option} (chosen)" if option == choice["chosen"] else option
             rows.append([title, name, percent(recall), share(choice["new_evidence"].get(option))])
     note = "Scores are cross-validated by question. Most first options stand unless another leads by a standard error."
+    if training.get("kept_recipe"):
+        note += " The logs had changed little, so these are an earlier run's choices and scores."
     return Table(
         "Choices made on the training questions", ["Choice", "Option", "Step recall", "New evidence"], rows, note=note
     )
