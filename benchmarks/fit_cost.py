@@ -20,8 +20,9 @@ from pathlib import Path
 from inputs import hotpot
 from measure import run_process
 
-from agentir import Hit, Index, Step, Trajectory
+from agentir import Hit, Index, Step
 from agentir.logs.reader import write_trajectories
+from agentir.records import Trajectory
 from agentir.util.linefile import write_lines
 from agentir.util.text import percent
 

@@ -14,6 +14,7 @@ from agentir.index.index import Index
 from agentir.library.tuned import Tuned
 from agentir.ranker.ranker import Ranker
 from agentir.records import Choice
+from agentir.settings import Context
 from agentir.util.progress import log
 
 
@@ -34,7 +35,7 @@ def tune_encoder(
         recalls = judge.against_untuned(selection.winner, cv.index, encoder)
         return cv.highest("probe", recalls) == "tuned"
 
-    fullest_first = list(selection.inputs.dense.recalls)[::-1]
+    fullest_first = _contexts_to_learn(selection, cv.searches)
     probe = None if is_asked_for else is_promising
     run = fine_tune(encoder, cv.index, rows.training(), rows.validation(), fullest_first, options, probe)
     if not run.has_improved:
@@ -49,6 +50,14 @@ def tune_encoder(
     if not judge.keeps(ranker, index, encoder, must_lead=not is_asked_for):
         return run, None
     return run, Tuned(index, encoder, ranker, fullest_first[0], cv.index, options.scorers)
+
+
+def _contexts_to_learn(selection: Selection, searches: Sequence[TrainingSearch]) -> list[Context]:
+    """Give the fullest first. Where the query is all that is asked, a fuller context would only repeat it."""
+    contexts = list(selection.inputs.dense.recalls)[::-1]
+    requests = [search.request for search in searches]
+    are_bare = all(not each.reasoning and each.question.strip() in ("", each.query.strip()) for each in requests)
+    return ["query"] if are_bare and "query" in contexts else contexts
 
 
 class _Judge:
