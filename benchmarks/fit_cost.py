@@ -1,11 +1,10 @@
 """What `agentir run` costs on HotpotQA's corpus, with the documents' vectors at hand.
 
-    AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX release OLD_CHECKOUT
     AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX growth
     AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX retrain
 
-`release` runs another checkout and this one, on an index that the other has built. `growth` runs 2,000 and 20,000
-episodes that a rule generates. `retrain` runs ten elevenths of the real logs, and then all of them in the same folder.
+`growth` runs 2,000 and 20,000 episodes that a rule generates. `retrain` runs ten elevenths of the real logs, and then
+all of them in the same folder.
 """
 
 import json
@@ -13,7 +12,7 @@ import os
 import random
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 
@@ -29,25 +28,17 @@ from agentir.util.text import percent
 SIZES = (2_000, 20_000)
 
 
-def run(name: str, out: Path, *arguments: object, checkout: Path = Path(__file__).parent.parent) -> float:
+def run(name: str, out: Path, *arguments: object) -> float:
     """Print what a run cost and scored, and give its CPU seconds."""
     before = os.times()
-    command = [sys.executable, "-P", "-m", "agentir", "run", *arguments, "--out", out]
-    _, peak = run_process(command, PYTHONPATH=str(checkout.resolve()))
+    command = [sys.executable, "-m", "agentir", "run", *arguments, "--out", out]
+    _, peak = run_process(command)
     after = os.times()
     seconds = after.children_user + after.children_system - before.children_user - before.children_system
     report = json.loads((out / "report.json").read_text())
     recall = percent(report["results"][report["saved"]]["step_recall"])
     print(f"{name}: {seconds:.0f} CPU seconds, {peak:.2f} GB, step recall {recall}", flush=True)
     return seconds
-
-
-def release(index: Path, folder: Path, old_checkout: str) -> None:
-    data = hotpot()
-    inputs = ["--index", index, "--logs", data / "logs.train.jsonl", "--questions", data / "questions.train.jsonl"]
-    inputs += ["--test-logs", data / "logs.test.jsonl", "--test-questions", data / "questions.test.jsonl"]
-    old = run("The other checkout", folder / "old", *inputs, checkout=Path(old_checkout))
-    print(f"{old / run('This one', folder / 'new', *inputs):.2f} times less CPU")
 
 
 def generated(index: Index, count: int) -> Iterator[tuple[Trajectory, list[str]]]:
@@ -95,6 +86,5 @@ def retrain(index: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    jobs: dict[str, Callable[..., None]] = {"release": release, "growth": growth, "retrain": retrain}
     with tempfile.TemporaryDirectory() as temporary:
-        jobs[sys.argv[2]](Path(sys.argv[1]), Path(temporary), *sys.argv[3:])
+        {"growth": growth, "retrain": retrain}[sys.argv[2]](Path(sys.argv[1]), Path(temporary))
