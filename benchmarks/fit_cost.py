@@ -1,9 +1,9 @@
 """What `agentir run` costs on HotpotQA's corpus, with the documents' vectors at hand.
 
-    AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX growth
+    AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX growth 2000 20000
     AGENTIR_DATA=data python benchmarks/fit_cost.py INDEX retrain
 
-`growth` runs 2,000 and 20,000 episodes that a rule generates. `retrain` runs ten elevenths of the real logs, and then
+`growth` runs so many episodes that a rule generates. `retrain` runs ten elevenths of the real logs, and then
 all of them in the same folder.
 """
 
@@ -24,8 +24,6 @@ from agentir.logs.reader import write_trajectories
 from agentir.records import Trajectory
 from agentir.util.linefile import write_lines
 from agentir.util.text import percent
-
-SIZES = (2_000, 20_000)
 
 
 def run(name: str, out: Path, *arguments: object) -> float:
@@ -64,15 +62,13 @@ def generated(index: Index, count: int) -> Iterator[tuple[Trajectory, list[str]]
 
 
 def growth(index: Path, folder: Path) -> None:
-    seconds = []
-    for count in SIZES:
+    for count in map(int, sys.argv[3:]):
         episodes = list(generated(Index.open(index), count))
         write_trajectories(folder / "logs.jsonl", (episode for episode, _ in episodes))
         questions = ({"id": each.id, "question": each.question, "gold_ids": gold} for each, gold in episodes)
         write_lines(folder / "questions.jsonl", questions)
         inputs = ["--index", index, "--logs", folder / "logs.jsonl", "--questions", folder / "questions.jsonl"]
-        seconds.append(run(f"{count:,} episodes", folder / str(count), *inputs))
-    print(f"{seconds[1] / seconds[0]:.2f} times the CPU")
+        run(f"{count:,} episodes", folder / str(count), *inputs)
 
 
 def retrain(index: Path, folder: Path) -> None:

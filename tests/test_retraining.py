@@ -9,6 +9,7 @@ import pytest
 from helpers import make_tiny_model, write_jsonl
 
 import agentir
+import agentir.library.fit
 from agentir import SearchRequest
 from agentir.encoders.onnx.encoder import OnnxEncoder
 from agentir.encoders.remembered import RememberedVectors
@@ -125,3 +126,15 @@ def test_a_run_searches_in_the_precision_that_it_chose(tmp_path, monkeypatch, en
     encoded.clear()
     agentir.load(tmp_path, mode="hybrid", search={"fusion": "learned"}).search(request)
     assert any("I need" in text for text in encoded) != is_free
+
+
+def test_choices_use_a_sample_and_the_document_side_all_the_rows(monkeypatch, first):
+    monkeypatch.setattr("agentir.library.fit._MOST_FOLDED_SEARCHES", 40)
+    sizes, select = [], agentir.library.fit.select
+    monkeypatch.setattr("agentir.library.fit.select", lambda cv: sizes.append(len(cv.searches)) or select(cv))
+    index = agentir.Index.open(first / "index")
+    examples = agentir.label(agentir.read_episodes(CHATS, index, questions=desk.questions()), index)
+    tuned = agentir.fit(examples, index)
+    assert sizes == [40]
+    for ranker in (tuned.ranker, tuned.ablations()["untrained_encoder"]):
+        assert len(ranker.documents.arrays.question_vectors) == len(CHATS)

@@ -175,7 +175,8 @@ def test_decoder_reads_8192_tokens_and_keeps_the_query(decoder):
 @pytest.mark.parametrize("towers", ["query", "both"])
 def test_lora_saves_as_an_adapter_or_merged(tmp_path, monkeypatch, demo, rows, decoder, towers):
     monkeypatch.setattr(Validator, "__call__", lambda self, epoch: Score(epoch, 0, 0))  # keeps the last epoch
-    monkeypatch.setattr("agentir.library.fit._keeps_tuning", lambda *_: True)
+    monkeypatch.setattr("agentir.library.encoder_tuning._Judge.keeps", lambda *_, **__: True)
+    monkeypatch.setattr("agentir.finetune.validation.EncoderRun.has_improved", True)
     vectors = {}
     for form in ("adapter", "merged"):
         train = QUICK | {

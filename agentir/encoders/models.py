@@ -1,8 +1,9 @@
 """Loads a sentence-transformers model, and finds the device, precision and prefixes that suit it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,8 @@ def _prepare_decoder(model: Any) -> None:
     if _pooling(model)[:1] == [("lasttoken", True)] and _is_causal(model.transformers_model):
         # No token sees the padding after it, so no mask is needed. Any mask would rule out flash attention.
         tokenizer.padding_side = "right"
-        model.transformers_model.register_forward_pre_hook(_without_mask, with_kwargs=True)
+        backbone = model.transformers_model
+        backbone.forward = partial(_without_mask, backbone.forward)  # sentence-transformers would go round a hook
 
 
 def _is_causal(backbone: Any) -> bool:
@@ -77,10 +79,9 @@ def _is_causal(backbone: Any) -> bool:
     return bool(layers) and all(layers) and not has_own_code
 
 
-def _without_mask(_: Any, arguments: tuple, options: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-    mask = options.get("attention_mask")
-    is_padded_at_the_end = mask is not None and mask.ndim == 2 and bool(mask[:, 0].all())
-    return arguments, options | {"attention_mask": None} if is_padded_at_the_end else options
+def _without_mask(forward: Callable[..., Any], *inputs: Any, attention_mask: Any = None, **options: Any) -> Any:
+    is_padded_at_the_end = attention_mask is not None and attention_mask.ndim == 2 and attention_mask[:, 0].all()
+    return forward(*inputs, attention_mask=None if is_padded_at_the_end else attention_mask, **options)
 
 
 def guessed_chat_template(name: str, model: SentenceTransformer) -> Any:

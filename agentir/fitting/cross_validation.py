@@ -44,7 +44,7 @@ KINDS = _GOLD, _JUDGED, _RATED, _INFERRED, PRACTICE_CASES = (
 
 _KIND_OF_SOURCE = {"judge": _JUDGED, "log": _INFERRED, PRACTICE: PRACTICE_CASES}
 _NO_FOLD = -1
-MOST_VALIDATED_SEARCHES = 1000
+_MOST_VALIDATED_SEARCHES = 1000
 _NO_LOSS = 0.01  # of step recall, with a standard error added
 
 
@@ -248,7 +248,7 @@ class CrossValidation:
         self.options = options
         self.loss = options.loss or EachAgainstNegatives()
         self.validation = Validation(
-            sample_questions(validated, MOST_VALIDATED_SEARCHES, options.seed), index, options.k
+            sample_questions(validated, _MOST_VALIDATED_SEARCHES, options.seed), index, options.k
         )
         self.folds = list(self.validation.by_fold())
         self.can_fit = len(searches) >= FEWEST_SEARCHES and len(self.folds) > 1

@@ -128,7 +128,10 @@ def choose_dense(cv: CrossValidation, inputs: Side) -> DenseChoice:
         recalls = {"parts mixed": mix_recalls, **recalls}
     chosen = cv.first_unless_beaten("request_vector", recalls)
     plain = DenseChoice(mixes[chosen], dict.fromkeys(cv.folds, cv.dense(mixes[chosen])))
-    if not (cv.options.train.learn_documents and cv.can_fit and _evidence_recurs(cv.searches)):
+    if not (cv.options.train.learn_documents and cv.can_fit):
+        return plain
+    if cv.can_show_no_loss and not _evidence_recurs(cv.searches):
+        cv.highest("document_side", {"none": recalls[chosen]})
         return plain
     first = next(iter(mixes))
     with_offsets = _with_offsets(cv, mixes[first], recalls[chosen])

@@ -65,11 +65,12 @@ def _fit(cv: CrossValidation, selection: Selection, searches: Sequence[TrainingS
         targets = np.array([row for search in searches[block] for row in search.targets], dtype=np.int64)
         rows = np.unique(np.concatenate([targets, *(each.rows for each in neighbours[block])]))
         labels = Labels.over(searches[block], [rows] * len(searches[block]))
-        blocks.append((torch.from_numpy(vectors[block]), torch.from_numpy(vectors[block] @ down), rows, labels))
+        arrays = (vectors[block], vectors[block] @ down, index.vectors(rows))
+        blocks.append((*map(torch.from_numpy, arrays), labels))
 
     def terms(up: Tensor) -> Iterator[Tensor]:
-        for queries, read, rows, labels in blocks:
-            scores = functional.normalize(queries + read @ up) @ torch.from_numpy(index.vectors(rows)).T
+        for queries, read, documents, labels in blocks:
+            scores = functional.normalize(queries + read @ up) @ documents.T
             yield summed_loss(cv.loss, scores, *labels)
 
     return QueryAdapter(down, minimize(np.zeros(down.shape[::-1]), terms, penalty, _STEPS))

@@ -11,6 +11,7 @@ from agentir.fitting.document_side import DenseChoice, DocumentLearner, choose_d
 from agentir.fitting.fusion import as_fusion, choose_fusion, fusion_fits
 from agentir.fitting.request_vector import Inputs, can_mix, choose_inputs, choose_mix, without_joint_part
 from agentir.protocols import Retriever
+from agentir.ranker.document_side import LearnedDocuments
 from agentir.ranker.ranker import UNTRAINED, WITHOUT_LOGS, Ranker, Recipe
 from agentir.ranker.request_vector import Mix
 from agentir.settings import Context
@@ -29,6 +30,10 @@ class Selection(NamedTuple):
     def has_learned_ranker(self) -> bool:
         """Whether the winner keeps what was learned, in whichever mode it searches."""
         return replace(self.winner.recipe, mode=self.trained.recipe.mode) == self.trained.recipe
+
+    def with_documents(self, documents: LearnedDocuments) -> "Selection":
+        winner = self.winner._replace(documents=documents) if self.winner.documents else self.winner
+        return self._replace(trained=self.trained._replace(documents=documents), winner=winner)
 
 
 def select(cv: CrossValidation) -> Selection:

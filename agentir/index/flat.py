@@ -1,7 +1,8 @@
-"""Exact search in FAISS. A query's result does not depend on its batch, so recent ones are kept."""
+"""Exact search in FAISS. Ties apart, a query's result does not depend on its batch, so recent ones are kept."""
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache
@@ -39,13 +40,13 @@ class Flat:
         with self._lock:
             found = {key: self._recent[key] for key in keys if key in self._recent}
         wanted = zip(keys, queries, depths, strict=True)
-        new = {key: query for key, query, depth in wanted if key not in found or len(found[key].rows) < depth}
+        new = {key: query for key, query, depth in wanted if not self._reaches(found.get(key), depth)}
         if new:
-            found.update(zip(new, self._search(np.stack(list(new.values())), max(_USUAL_DEPTH, *depths)), strict=True))
+            rankings = self._search(np.stack(list(new.values())), max(_USUAL_DEPTH, *depths))
+            found.update(zip(new, rankings, strict=True))
             with self._lock:
                 self._recent.update((key, found[key]) for key in new if len(found[key].rows) <= _KEPT_ROWS)
-        best = ((*found[key], depth) for key, depth in zip(keys, depths, strict=True))
-        return [Ranking(rows[:depth].astype(np.int64), scores[:depth].copy()) for rows, scores, depth in best]
+        return list(map(partial(self._cut, deepest=max(depths)), queries, map(found.__getitem__, keys), depths))
 
     def nearest(self, query: np.ndarray, k: int, allowed: np.ndarray) -> Ranking:
         import faiss
@@ -53,12 +54,21 @@ class Flat:
         scores, rows = search_among(self._index, query, k, allowed, faiss.SearchParameters())
         return Ranking(rows[rows >= 0], scores[rows >= 0])
 
+    def _reaches(self, found: Ranking | None, depth: int) -> bool:
+        return found is not None and len(found.rows) >= min(depth + _SPARE_ROWS, self._index.ntotal)
+
+    def _cut(self, query: np.ndarray, found: Ranking, depth: int, deepest: int) -> Ranking:
+        """Where the cut falls among equal vectors, FAISS picks which stay, as it did for stored runs."""
+        if depth < len(found.rows) and found.scores[depth - 1] == found.scores[depth]:
+            found = self._scored(query, self._index.search(query[None], deepest)[1][0])
+        return Ranking(found.rows[:depth].astype(np.int64), found.scores[:depth].copy())
+
     def _search(self, queries: np.ndarray, depth: int) -> list[Ranking]:
-        """A matrix product rounds in a way that varies with the batch, so its best rows are scored again."""
-        rankings = []
         _, all_rows = self._index.search(queries, min(depth + _SPARE_ROWS, self._index.ntotal))
-        for query, rows in zip(queries, all_rows, strict=True):
-            scores = np.einsum("rd,d->r", self.vectors(rows), query)
-            best = np.lexsort((-rows, -scores))[:depth]  # ties in FAISS's own order
-            rankings.append(Ranking(rows[best].astype(np.int32), scores[best]))
-        return rankings
+        return list(map(self._scored, queries, all_rows))
+
+    def _scored(self, query: np.ndarray, rows: np.ndarray) -> Ranking:
+        """A matrix product rounds in a way that varies with the batch, so its best rows are scored again."""
+        scores = np.einsum("rd,d->r", self.vectors(rows), query)
+        best = np.lexsort((-rows, -scores))  # ties in FAISS's own order
+        return Ranking(rows[best].astype(np.int32), scores[best])

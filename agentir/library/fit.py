@@ -15,9 +15,9 @@ from agentir.errors import AgentIRError
 from agentir.finetune import processes
 from agentir.finetune.validation import EncoderRun, Validator
 from agentir.fitting.cross_validation import (
-    MOST_VALIDATED_SEARCHES,
     CrossValidation,
     TrainingSearch,
+    sample_questions,
     training_searches,
 )
 from agentir.fitting.document_side import OFFSET_PENALTIES, DocumentLearner, boosted_documents
@@ -41,6 +41,8 @@ from agentir.records import Choice
 from agentir.synth.evidence import only_echoes_its_retriever
 from agentir.util.progress import log
 
+_MOST_FOLDED_SEARCHES = 2000  # more would only make the choices slower; the last document side learns from all
+
 
 def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
     """Choose a ranker, and then tune the encoder if that is asked for. Neither `index` nor its encoder is changed."""
@@ -59,10 +61,15 @@ def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
             "Every labelled search had already been shown all its evidence, so there is nothing to learn."
         )
     log.info("Choosing a recipe by cross-validation on %d questions.", len(rows.questions))
-    cv = choose_label_weights(choose_precision(CrossValidation(index, index.encoder, searches, options)))
+    sample = sample_questions(searches, _MOST_FOLDED_SEARCHES, options.seed)
+    cv = choose_label_weights(choose_precision(CrossValidation(index, index.encoder, sample, options)))
     encoder = cv.encoder
     index = cv.index
     selection = select(cv)
+    has_more = len(sample) < len(searches)
+    if has_more and selection.trained.documents:
+        documents, _ = _learned_again(cv.dense(selection.dense.mix), rows, cv.choices, options)
+        selection = selection.with_documents(documents)
     is_echo = only_echoes_its_retriever(rows.all)
     if not train.tune_encoder and is_echo:
         log.warning("The logs show nothing but searches and their hits, so there is nothing to learn from them yet.")
@@ -88,6 +95,8 @@ def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
     adapted = choose_adapter(selection, cv) if adapts else None
     if adapted:
         retriever = replace(retriever, encoder=adapted[0], ranker=adapted[1])
+    if has_more and retriever.encoder is not encoder:
+        retriever = _with_documents_of(rows, retriever, cv.choices, options)
 
     stages = fit_last_stages(cv, partial(winner_without, selection, cv)) if options.last_stages else {}
     return replace(
@@ -133,15 +142,12 @@ def fit_again(measured: Tuned, rows: SplitRows, options: FitOptions) -> Tuned:
     """
     summary = measured.summary
     assert summary
-    is_settled = summary.rows > 2 * MOST_VALIDATED_SEARCHES and not summary.tuned_the_encoder
+    is_settled = summary.rows > _MOST_FOLDED_SEARCHES
     if not (summary.best_epoch or measured.last_stages or is_settled):
         train = options.train.changed({"tune_encoder": options.train.tune_encoder and False, "minutes": None})
         return fit_retriever(rows, measured.base, replace(options, train=train))
-    ranker = measured.ranker
-    if ranker.documents:
-        dense = Ranker(ranker.recipe).dense(measured.index, measured.encoder)
-        ranker = Ranker(ranker.recipe, _learned_again(dense, rows, measured.choices, options)[0])
-    return replace(measured, ranker=ranker, trained_on={*measured.trained_on, *_trained_on(rows, measured.base)})
+    trained_on = {*measured.trained_on, *_trained_on(rows, measured.base)}
+    return replace(_with_documents_of(rows, measured, measured.choices, options), trained_on=trained_on)
 
 
 def fit_with_recipe(chosen: ChosenRecipe, rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
@@ -160,6 +166,14 @@ def fit_with_recipe(chosen: ChosenRecipe, rows: SplitRows, index: Index, options
     trained_on = chosen.questions | _trained_on(rows, index)
     ranker = Ranker(chosen.recipe, documents)
     return Tuned(index, index.encoder, ranker, summary.context, index, {}, {}, summary, trained_on, ablations.copy)
+
+
+def _with_documents_of(rows: SplitRows, tuned: Tuned, choices: Mapping[str, Choice], options: FitOptions) -> Tuned:
+    if not tuned.ranker.documents:
+        return tuned
+    recipe = tuned.ranker.recipe
+    documents, _ = _learned_again(Ranker(recipe).dense(tuned.index, tuned.encoder), rows, choices, options)
+    return replace(tuned, ranker=Ranker(recipe, documents))
 
 
 def _learned_again(
