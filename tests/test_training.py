@@ -125,18 +125,19 @@ def test_saved_model_gives_our_vectors_in_plain_sentence_transformers(tmp_path, 
     np.testing.assert_allclose(retriever.encode([SearchRequest("river", "a tower")])[0], json.loads(plain), atol=1e-5)
 
 
-def test_best_epoch_is_kept_and_not_the_last(tmp_path, monkeypatch, train):
+@pytest.mark.parametrize(("last", "kept"), [(0.5, 1), (0.89, 2)])
+def test_the_last_epoch_is_kept_unless_another_leads_by_more_than_noise(tmp_path, monkeypatch, train, last, kept):
     seen = {}
 
     def peaks_at_one(self, epoch):
         seen[epoch] = self._encoder.model.encode(["river"], normalize_embeddings=True)
-        return Score(epoch, recall=epoch / 2, gain=epoch / 2, step_recall=[0.1, 0.9, 0.5][epoch])
+        return Score(epoch, recall=epoch / 2, gain=epoch / 2, step_recall=[0.1, 0.9, last][epoch])
 
     monkeypatch.setattr(Validator, "__call__", peaks_at_one)
-    assert train(learning_rate=3e-3)["best_epoch"] == 1
+    assert train(learning_rate=3e-3)["best_epoch"] == kept
     saved = agentir.load(tmp_path / "run", mode="dense").retriever.encoder.encode_queries(["river"])
-    assert np.allclose(saved, seen[1], atol=1e-5)
-    assert not np.allclose(saved, seen[2], atol=1e-3)
+    assert np.allclose(saved, seen[kept], atol=1e-5)
+    assert not np.allclose(saved, seen[3 - kept], atol=1e-3)
 
 
 @pytest.mark.parametrize("learning_rate", [5.0, 1e-12])

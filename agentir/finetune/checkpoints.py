@@ -47,8 +47,10 @@ class KeepBest(TrainerCallback):
 
     @property
     def best(self) -> Score:
-        """The untrained weights compete later, as a whole retriever."""
-        return max(self.scores, key=lambda score: (score.epoch > 0, score.step_recall, score.gain, score.epoch))
+        """The latest epoch that is within noise of the highest. The untrained weights compete later."""
+        trained = self.scores[1:] or self.scores
+        floor = max(score.step_recall for score in trained) - self._validate.noise
+        return [score for score in trained if score.step_recall >= floor][-1]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         rounded = math.ceil if control.should_training_stop else math.floor  # the last epoch may be cut short

@@ -10,6 +10,7 @@ import numpy as np
 from agentir.context import InputCounts
 from agentir.encoders.base import TextEncoder
 from agentir.evaluation.metrics import episode_gain, episode_recall, step_recall
+from agentir.fitting.options import typical_error
 from agentir.fitting.summary import Score
 from agentir.formats.rows import by_episode
 from agentir.index.index import Index
@@ -53,6 +54,7 @@ class Validator:
         self._index = index
         self._examples = examples
         self._k = k
+        self.noise = typical_error(sum(1 for _ in by_episode(examples)))
         self._texts = [encoder.render(example.request, context).text for example in examples]
         self._pool = self._near_misses() if both_towers else None
 

@@ -81,5 +81,10 @@ def too_little_data(train_questions: int, test_questions: int | None = None) -> 
     return notes
 
 
+def typical_error(questions: int) -> float:
+    """The standard error to expect of a difference in step recall."""
+    return _TYPICAL_SPREAD / math.sqrt(questions)
+
+
 def _noise(questions: int) -> int:
-    return round(100 * 1.96 * _TYPICAL_SPREAD / math.sqrt(questions))
+    return round(100 * 1.96 * typical_error(questions))

@@ -14,12 +14,7 @@ from agentir.encoders.query_adapter import without_adapter
 from agentir.errors import AgentIRError
 from agentir.finetune import processes
 from agentir.finetune.validation import EncoderRun, Validator
-from agentir.fitting.cross_validation import (
-    CrossValidation,
-    TrainingSearch,
-    sample_questions,
-    training_searches,
-)
+from agentir.fitting.cross_validation import CrossValidation, TrainingSearch, sample_questions, training_searches
 from agentir.fitting.document_side import OFFSET_PENALTIES, DocumentLearner, boosted_documents
 from agentir.fitting.label_weights import choose_label_weights, weighted
 from agentir.fitting.losses import EachAgainstNegatives
@@ -47,14 +42,7 @@ _MOST_FOLDED_SEARCHES = 2000  # more would only make the choices slower; the las
 def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
     """Choose a ranker, and then tune the encoder if that is asked for. Neither `index` nor its encoder is changed."""
     train = options.train
-    if (train.tune_encoder or train.minutes) and is_frozen(index.encoder) and train.tune_encoder is not False:
-        raise AgentIRError(
-            "The weights of a hosted or your own encoder cannot be tuned. Leave the trainer's settings out."
-        )
-    if train.minutes and processes.count() > 1:
-        raise AgentIRError("train.minutes works in one process. With a launcher, set train.epochs instead.")
-    if options.last_stages and processes.count() > 1:
-        raise AgentIRError("late.model and reranker.model train in one process. Run the command without a launcher.")
+    _check_options(options, index)
     searches = training_searches(rows.latest(), index, rows.question_of, options.seed)
     if not searches:
         raise AgentIRError(
@@ -91,7 +79,7 @@ def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
     # For a local model it has helped only where evidence recurs, which a document side shows.
     is_untuned = retriever.encoder is encoder and not train.tune_encoder
     may_help = is_frozen(encoder) or (selection.winner.documents and is_untuned)
-    adapts = may_help and options.train.tune_encoder is not False
+    adapts = may_help and train.tune_encoder is not False
     adapted = choose_adapter(selection, cv) if adapts else None
     if adapted:
         retriever = replace(retriever, encoder=adapted[0], ranker=adapted[1])
@@ -106,6 +94,17 @@ def fit_retriever(rows: SplitRows, index: Index, options: FitOptions) -> Tuned:
         trained_on=_trained_on(rows, index),
         ablations=cache(partial(ablations, selection, cv)),
     )
+
+
+def _check_options(options: FitOptions, index: Index) -> None:
+    if options.train.tune_encoder and is_frozen(index.encoder):
+        raise AgentIRError(
+            "The weights of a hosted or your own encoder cannot be tuned. Leave the trainer's settings out."
+        )
+    if options.train.minutes and processes.count() > 1:
+        raise AgentIRError("train.minutes works in one process. With a launcher, set train.epochs instead.")
+    if options.last_stages and processes.count() > 1:
+        raise AgentIRError("late.model and reranker.model train in one process. Run the command without a launcher.")
 
 
 def _summary(
