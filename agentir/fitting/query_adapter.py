@@ -65,8 +65,8 @@ def _fit(cv: CrossValidation, selection: Selection, searches: Sequence[TrainingS
         targets = np.array([row for search in searches[block] for row in search.targets], dtype=np.int64)
         rows = np.unique(np.concatenate([targets, *(each.rows for each in neighbours[block])]))
         labels = Labels.over(searches[block], [rows] * len(searches[block]))
-        arrays = (vectors[block], vectors[block] @ down, index.vectors(rows))
-        blocks.append((*map(torch.from_numpy, arrays), labels))
+        queries, read, documents = map(torch.from_numpy, (vectors[block], vectors[block] @ down, index.vectors(rows)))
+        blocks.append((queries, read, documents, labels))
 
     def terms(up: Tensor) -> Iterator[Tensor]:
         for queries, read, documents, labels in blocks:
